@@ -1,1 +1,3 @@
-//! x
+//! Bowyer trains gradient-boosted trees from Apache DataFusion queries.
+
+pub mod tables;

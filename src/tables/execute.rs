@@ -1,0 +1,112 @@
+//! Runs DataFusion's own statements, with all-or-nothing writes.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex};
+
+use datafusion::error::Result;
+use datafusion::execution::object_store::ObjectStoreRegistry;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
+use datafusion::physical_plan::collect;
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::common::TableReference;
+use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::sqlparser::ast::{ObjectName, ObjectNamePart, visit_relations_mut};
+use object_store::ObjectStore;
+use url::Url;
+
+use super::held_writes::{HeldWrites, lock};
+use super::location::Location;
+use super::stores::{access_error, find_or_connect};
+
+/// Runs one of DataFusion's own statements.
+///
+/// A query comes back as a lazy [`DataFrame`]. `COPY` and `INSERT` have run when this returns, and
+/// their files appear only if they succeed: after a failure, a dropped future or a killed process,
+/// the old files are as they were.
+pub async fn execute(ctx: &SessionContext, mut statement: Statement) -> Result<DataFrame> {
+    resolve_paths(ctx, &mut statement)?;
+    let plan = ctx.state().statement_to_plan(statement).await?;
+    if writes(&plan) { write_atomically(ctx, &plan).await } else { ctx.execute_logical_plan(plan).await }
+}
+
+/// Rewrites the paths that DataFusion would misread.
+fn resolve_paths(ctx: &SessionContext, statement: &mut Statement) -> Result<()> {
+    let mark = |name: &mut ObjectName| {
+        mark_as_path(ctx, name);
+        ControlFlow::<()>::Continue(())
+    };
+    match statement {
+        Statement::Statement(statement) => _ = visit_relations_mut(statement.as_mut(), mark),
+        Statement::Explain(explain) => resolve_paths(ctx, &mut explain.statement)?,
+        Statement::CopyTo(copy) => {
+            match &mut copy.source {
+                CopyToSource::Relation(name) => mark_as_path(ctx, name),
+                CopyToSource::Query(query) => _ = visit_relations_mut(query.as_mut(), mark),
+            }
+            copy.target = Location::parse(&copy.target)?.url().into();
+        }
+        Statement::CreateExternalTable(_) | Statement::Reset(_) => {}
+    }
+    Ok(())
+}
+
+/// The catalog sees no quotes, so it cannot tell the folder `'data'` from a table named `data`.
+fn mark_as_path(ctx: &SessionContext, name: &mut ObjectName) {
+    if let [ObjectNamePart::Identifier(name)] = name.0.as_mut_slice()
+        && name.quote_style == Some('\'')
+        && !name.value.contains(['/', '.'])
+        && std::path::Path::new(&name.value).exists()
+        && !ctx.table_exist(TableReference::bare(name.value.as_str())).unwrap_or(false)
+    {
+        name.value.insert_str(0, "./");
+    }
+}
+
+fn writes(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Copy(_) | LogicalPlan::Dml(_) => true,
+        LogicalPlan::Analyze(analyze) => writes(&analyze.input),
+        _ => false,
+    }
+}
+
+async fn write_atomically(ctx: &SessionContext, plan: &LogicalPlan) -> Result<DataFrame> {
+    let frame = DataFrame::new(ctx.state(), plan.clone());
+    let mut runtime = RuntimeEnv::clone(&ctx.runtime_env());
+    let stores = Arc::new(HoldingRegistry { inner: runtime.object_store_registry, held: Mutex::default() });
+    runtime.object_store_registry = Arc::clone(&stores) as _;
+    let task = Arc::new(frame.task_ctx().with_runtime(Arc::new(runtime)));
+    let batches = collect(frame.create_physical_plan().await?, task).await?;
+
+    let held = std::mem::take(&mut *lock(&stores.held));
+    for (url, store) in held {
+        store.publish().await.map_err(|error| access_error(&url, error))?;
+    }
+    if batches.is_empty() {
+        let nothing = EmptyRelation { produce_one_row: false, schema: Arc::clone(plan.schema()) };
+        return Ok(DataFrame::new(ctx.state(), LogicalPlan::EmptyRelation(nothing)));
+    }
+    ctx.read_batches(batches)
+}
+
+/// Hands out the session's stores, each wrapped in [`HeldWrites`].
+#[derive(Debug)]
+struct HoldingRegistry {
+    inner: Arc<dyn ObjectStoreRegistry>,
+    held: Mutex<HashMap<String, Arc<HeldWrites>>>,
+}
+
+impl ObjectStoreRegistry for HoldingRegistry {
+    fn register_store(&self, url: &Url, store: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
+        self.inner.register_store(url, store)
+    }
+
+    fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        let store = find_or_connect(self.inner.as_ref(), url)?;
+        let mut held = lock(&self.held);
+        let entry = held.entry(url[..url::Position::BeforePath].to_owned());
+        Ok(Arc::clone(entry.or_insert_with(|| Arc::new(HeldWrites::new(store)))) as _)
+    }
+}

@@ -1,0 +1,175 @@
+//! An object store that holds writes back until the statement that makes them has succeeded.
+//!
+//! DataFusion's sinks finish their files even when their input fails. Here a small file waits in
+//! memory and a large one as an unfinished multipart upload, which no reader sees.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+};
+
+/// Starts the name of a file that lists, one path a line, the files that scans must not read yet.
+pub(super) const UNFINISHED_PREFIX: &str = "_unfinished_";
+
+const CONCURRENT_PUBLICATIONS: usize = 16;
+const HELD: PutResult = PutResult { e_tag: None, version: None };
+
+#[derive(Debug)]
+enum Write {
+    Whole(PutPayload, PutOptions),
+    Parts(SharedUpload),
+}
+
+/// Reads go straight to the inner store. Writes that are never published are discarded.
+#[derive(Debug)]
+pub(super) struct HeldWrites {
+    inner: Arc<dyn ObjectStore>,
+    writes: Mutex<Vec<(Path, Write)>>,
+}
+
+impl HeldWrites {
+    pub fn new(inner: Arc<dyn ObjectStore>) -> Self {
+        Self { inner, writes: Mutex::default() }
+    }
+
+    /// Makes the files visible. No store can do that for several files at once, so they are listed
+    /// as unfinished until the last is in place.
+    pub async fn publish(&self) -> Result<()> {
+        let writes = std::mem::take(&mut *lock(&self.writes));
+        let paths: Vec<&Path> = writes.iter().map(|(path, _)| path).collect();
+        let marker = unfinished_marker(&paths);
+        if let Some(marker) = &marker {
+            let list: String = paths.iter().map(|path| format!("{path}\n")).collect();
+            self.inner.put(marker, list.into()).await?;
+        }
+        let publications: Vec<_> = writes.into_iter().map(|(path, write)| self.finish(path, write)).collect();
+        stream::iter(publications).buffer_unordered(CONCURRENT_PUBLICATIONS).try_collect::<()>().await?;
+        match marker {
+            Some(marker) => self.inner.delete(&marker).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn finish(&self, path: Path, write: Write) -> Result<()> {
+        match write {
+            Write::Whole(payload, options) => self.inner.put_opts(&path, payload, options).await?,
+            Write::Parts(upload) => upload.take()?.complete().await?,
+        };
+        Ok(())
+    }
+}
+
+/// Where several files are listed as unfinished: in the deepest folder that holds them all.
+fn unfinished_marker(paths: &[&Path]) -> Option<Path> {
+    let [first, _, ..] = paths else { return None };
+    let shared = |path: &&Path| first.parts().zip(path.parts()).take_while(|(a, b)| a == b).count();
+    let folder: Path = first.parts().take(paths.iter().map(shared).min()?).collect();
+    // DataFusion names a folder's files after a random id of the write.
+    Some(folder.join(format!("{UNFINISHED_PREFIX}{}.txt", first.filename()?)))
+}
+
+#[async_trait]
+impl ObjectStore for HeldWrites {
+    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        lock(&self.writes).push((path.clone(), Write::Whole(payload, options)));
+        Ok(HELD)
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        let upload = self.inner.put_multipart_opts(path, options).await?;
+        let upload = SharedUpload(Arc::new(OpenUpload(Mutex::new(Some(upload)))));
+        lock(&self.writes).push((path.clone(), Write::Parts(upload.clone())));
+        Ok(Box::new(upload))
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        self.inner.get_opts(path, options).await
+    }
+
+    async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.inner.get_ranges(path, ranges).await
+    }
+
+    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        self.inner.delete_stream(paths)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.inner.list(prefix)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.inner.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.inner.copy_opts(from, to, options).await
+    }
+}
+
+impl fmt::Display for HeldWrites {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.fmt(f)
+    }
+}
+
+/// An upload that the sink adds parts to, and that only [`HeldWrites::publish`] completes.
+#[derive(Debug, Clone)]
+struct SharedUpload(Arc<OpenUpload>);
+
+#[derive(Debug)]
+struct OpenUpload(Mutex<Option<Box<dyn MultipartUpload>>>);
+
+impl SharedUpload {
+    fn take(&self) -> Result<Box<dyn MultipartUpload>> {
+        lock(&self.0.0).take().ok_or_else(upload_ended)
+    }
+}
+
+#[async_trait]
+impl MultipartUpload for SharedUpload {
+    fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        match lock(&self.0.0).as_mut() {
+            Some(upload) => upload.put_part(data),
+            None => futures::future::err(upload_ended()).boxed(),
+        }
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        Ok(HELD)
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        self.take()?.abort().await
+    }
+}
+
+impl Drop for OpenUpload {
+    /// S3 keeps, and charges for, the parts of an upload until it is aborted.
+    fn drop(&mut self) {
+        if let (Some(mut upload), Ok(runtime)) = (lock(&self.0).take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(async move { upload.abort().await });
+        }
+    }
+}
+
+fn upload_ended() -> object_store::Error {
+    object_store::Error::Generic { store: "HeldWrites", source: "the upload has already ended".into() }
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
