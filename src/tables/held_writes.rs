@@ -160,7 +160,8 @@ impl MultipartUpload for SharedUpload {
 impl Drop for OpenUpload {
     /// S3 keeps, and charges for, the parts of an upload until it is aborted.
     fn drop(&mut self) {
-        if let (Some(mut upload), Ok(runtime)) = (lock(&self.0).take(), tokio::runtime::Handle::try_current()) {
+        if let (Some(mut upload), Ok(runtime)) = (lock(&self.0).take(), tokio::runtime::Handle::try_current())
+        {
             runtime.spawn(async move { upload.abort().await });
         }
     }

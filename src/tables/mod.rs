@@ -1,9 +1,19 @@
 //! Files, globs, folders and `s3://` URLs as tables, and atomic writes to them.
 
+mod csv;
 mod execute;
+mod factory;
+mod format;
 mod held_writes;
+mod inspect;
+mod listing;
 mod location;
+mod partitions;
+mod schema;
+mod session;
 mod stores;
+mod table;
 
 pub use execute::execute;
 pub use location::locate;
+pub use session::enable;

@@ -29,8 +29,8 @@ pub(super) fn find_or_connect(registry: &dyn ObjectStoreRegistry, url: &Url) -> 
 pub(super) fn access_error(location: &str, error: object_store::Error) -> DataFusionError {
     use object_store::Error::{PermissionDenied, Unauthenticated};
     // A refused listing is a generic error, with the status only in its text.
-    let refused =
-        matches!(error, PermissionDenied { .. } | Unauthenticated { .. }) || error.to_string().contains("403 Forbidden");
+    let refused = matches!(error, PermissionDenied { .. } | Unauthenticated { .. })
+        || error.to_string().contains("403 Forbidden");
     let context = if refused && location.starts_with("s3") {
         format!(
             "Access to '{location}' was denied. Check the credentials (AWS_ACCESS_KEY_ID, \

@@ -1,0 +1,220 @@
+//! A CSV column's type and cleaning, decided from all its cells.
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::functions::expr_fn::{btrim, nullif, regexp_like, replace};
+use datafusion::prelude::{Expr, ident, lit, when};
+
+use super::cell::{KINDS, Kind, MARKERS, Notation, PADDING};
+use super::request::{Fix, Request};
+use crate::tables::schema::widen;
+
+/// Up to this many different words among a majority of numbers are strays, such as `n.a.` or `Total`.
+const FEW_WORDS: usize = 5;
+
+/// The first cell of some kind.
+#[derive(Debug, Clone)]
+struct Example {
+    line: u64,
+    text: String,
+}
+
+/// What a column's cells were.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Tally {
+    counts: [u64; KINDS],
+    examples: [Option<Example>; KINDS],
+    /// The first different text cells.
+    words: Vec<String>,
+    /// A bit for each of [`MARKERS`].
+    markers: u16,
+    padded: bool,
+    /// Some text is not a two-letter code, so `NA` is not Namibia or North America.
+    not_codes: bool,
+}
+
+impl Tally {
+    pub fn add(&mut self, cell: &str, line: u64, request: &Request) {
+        let text = cell.trim_matches(PADDING);
+        self.padded |= text.len() != cell.len();
+        if text.is_empty() || request.null.as_ref().is_some_and(|null| null.is_match(text)) {
+            return;
+        }
+        let kind = request.notation.map_or_else(|| Kind::of(text), |notation| notation.kind_of(text));
+        if kind == Kind::Text {
+            if let Some(marker) = MARKERS.iter().position(|marker| *marker == text) {
+                self.markers |= 1 << marker;
+                return;
+            }
+            self.not_codes |= text.len() != 2 || !text.bytes().all(|byte| byte.is_ascii_uppercase());
+            if self.words.len() <= FEW_WORDS && !self.words.iter().any(|word| word == text) {
+                self.words.push(text.into());
+            }
+        }
+        self.counts[kind as usize] += 1;
+        self.examples[kind as usize].get_or_insert_with(|| Example { line, text: text.into() });
+    }
+
+    fn count(&self, kinds: &[Kind]) -> u64 {
+        kinds.iter().map(|kind| self.counts[*kind as usize]).sum()
+    }
+
+    fn first(&self, kinds: &[Kind]) -> Option<&Example> {
+        kinds
+            .iter()
+            .filter_map(|kind| self.examples[*kind as usize].as_ref())
+            .min_by_key(|example| example.line)
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.markers == 0 && self.counts == [0; KINDS]
+    }
+
+    /// Whether anyone would call this a column of numbers, whatever else is in it.
+    pub fn is_numeric(&self) -> bool {
+        let (numbers, others) = (self.count(&NUMBERS), self.count(&NOT_NUMBERS));
+        numbers > 0 && (numbers >= 9 * others || numbers >= others && self.words.len() <= FEW_WORDS)
+    }
+
+    /// The type that holds every cell as it stands.
+    fn plain_type(&self) -> DataType {
+        let kinds = NUMBERS.iter().chain(&NOT_NUMBERS).chain(&[Kind::NonFinite]);
+        let mut types = kinds.filter(|kind| self.count(&[**kind]) > 0).map(|kind| kind.data_type());
+        types.try_fold(DataType::Null, |a, b| widen(&a, &b)).unwrap_or(DataType::Utf8)
+    }
+}
+
+const COMMAS: [Kind; 2] = [Kind::DecimalComma, Kind::AmbiguousComma];
+const NUMBERS: [Kind; 6] = [
+    Kind::Integer,
+    Kind::LongInteger,
+    Kind::Float,
+    Kind::DecimalComma,
+    Kind::AmbiguousComma,
+    Kind::Formatted,
+];
+const NOT_NUMBERS: [Kind; 5] =
+    [Kind::Boolean, Kind::Date, Kind::Timestamp, Kind::PreciseTimestamp, Kind::Text];
+
+/// How to read one column of one file.
+#[derive(Debug)]
+pub(super) struct Column {
+    pub name: String,
+    pub data_type: DataType,
+    markers: u16,
+    /// Those of `markers` that mean NULL even if the column is read as text.
+    markers_in_text: u16,
+    padded: bool,
+    padded_as_text: bool,
+    notation: Option<Notation>,
+    null: Option<String>,
+}
+
+/// Decides every column together: one may show what a comma or `NA` means in the others.
+pub(super) fn decide(
+    names: Vec<String>,
+    tallies: &[Tally],
+    request: &Request,
+    delimiter: u8,
+    spaced: bool,
+) -> Result<Vec<Column>> {
+    let declared = |i: usize| request.declared.as_ref().map(|schema| schema.field(i).data_type());
+    let wants_text =
+        |i: usize| request.is_text_column(&names[i]) || declared(i).is_some_and(|t| !t.is_numeric());
+    let numeric: Vec<usize> =
+        (0..names.len()).filter(|&i| !wants_text(i) && tallies[i].is_numeric()).collect();
+    let file_markers = numeric.iter().fold(0, |markers, &i| markers | tallies[i].markers);
+    // Between commas, a quoted "1,5" is as likely a list.
+    let decimal_commas =
+        delimiter != b',' && numeric.iter().any(|&i| tallies[i].count(&[Kind::DecimalComma]) > 0);
+
+    let unreadable: &[Kind] = if decimal_commas { &[Kind::Float] } else { &COMMAS };
+    let unreadable = [unreadable, &[Kind::Formatted], &NOT_NUMBERS].concat();
+    let faults: Vec<_> = numeric.iter().filter_map(|&i| Some((i, tallies[i].first(&unreadable)?))).collect();
+    if let Some(&(i, Example { line, text })) = faults.first() {
+        let mut fixes = fixes(text, &tallies[i], request);
+        fixes.push(("To read it as text", request.as_text(faults.iter().map(|(i, _)| names[*i].as_str()))));
+        let cause = format!("column \"{}\" holds numbers, but line {line} has '{text}'", names[i]);
+        return Err(request.refuse(cause, fixes));
+    }
+
+    let columns = tallies.iter().enumerate().map(|(i, tally)| {
+        let has_commas = numeric.contains(&i) && tally.count(&COMMAS) > 0;
+        let is_codes = !tally.not_codes && !tally.words.is_empty();
+        let markers_in_text = if is_codes || wants_text(i) { 0 } else { tally.markers & file_markers };
+        let data_type = match tally.plain_type() {
+            _ if request.is_text_column(&names[i]) => DataType::Utf8,
+            _ if has_commas => DataType::Float64,
+            DataType::Null if tally.markers != markers_in_text => DataType::Utf8,
+            plain => plain,
+        };
+        Column {
+            name: names[i].clone(),
+            data_type,
+            markers: tally.markers,
+            markers_in_text,
+            padded: tally.padded,
+            padded_as_text: tally.padded && spaced,
+            notation: request.notation.or(has_commas.then_some(Notation::DECIMAL_COMMA)),
+            null: request.null.as_ref().map(|null| null.as_str().to_owned()),
+        }
+    });
+    Ok(columns.collect())
+}
+
+/// The options under which `text`, the first fault of a column of numbers, would be read.
+fn fixes(text: &str, tally: &Tally, request: &Request) -> Vec<(&'static str, Fix)> {
+    if !Kind::of(text).is_number() {
+        let words = if tally.words.is_empty() { &[text.to_owned()][..] } else { &tally.words };
+        let words: Vec<String> = words.iter().map(|word| regex::escape(word)).collect();
+        let known = request.null.as_ref().map_or(String::new(), |null| format!("{null}|"));
+        return vec![(
+            "If that marks a missing value",
+            vec![("null_regex", format!("{known}^({})$", words.join("|")))],
+        )];
+    }
+    let separator = text.chars().find(|&c| c.is_whitespace() || c == '\'' || c == '’');
+    let notations = [("If decimals follow a comma", ',', '.'), ("If decimals follow a point", '.', ',')];
+    let fixes = notations.into_iter().filter_map(|(when, decimal, thousands)| {
+        let thousands = separator.unwrap_or(thousands);
+        let readable = Notation { decimal, thousands: Some(thousands) }.kind_of(text) != Kind::Formatted;
+        readable.then(|| (when, vec![("decimal", decimal.into()), ("thousands", thousands.into())]))
+    });
+    fixes.collect()
+}
+
+impl Column {
+    /// The expression that turns the cells' text into what casts to `wanted`, or `None` if
+    /// DataFusion's reader can parse them as they are.
+    pub fn cleaning(&self, wanted: &DataType) -> Result<Option<Expr>> {
+        let as_text = wanted.is_string();
+        let (padded, markers) =
+            if as_text { (self.padded_as_text, self.markers_in_text) } else { (self.padded, self.markers) };
+        let notation = self.notation.filter(|_| wanted.is_numeric());
+        if !padded && markers == 0 && notation.is_none() && self.null.is_none() {
+            return Ok(None);
+        }
+
+        let raw = ident(&self.name);
+        let trimmed =
+            if self.padded { btrim(vec![raw.clone(), lit(String::from_iter(PADDING))]) } else { raw.clone() };
+        let markers =
+            MARKERS.iter().enumerate().filter(|(i, _)| markers >> i & 1 == 1).map(|(_, marker)| lit(*marker));
+        let markers = Some(markers.collect::<Vec<_>>()).filter(|markers| !markers.is_empty());
+        let is_marker = markers.map(|markers| trimmed.clone().in_list(markers, false));
+        let is_null = self.null.as_ref().map(|null| regexp_like(trimmed.clone(), lit(null), None));
+
+        let mut value = if padded { nullif(trimmed, lit("")) } else { raw };
+        if let Some(Notation { decimal, thousands }) = notation {
+            if let Some(thousands) = thousands {
+                value = replace(value, lit(thousands.to_string()), lit(""));
+            }
+            value = replace(value, lit(decimal.to_string()), lit("."));
+        }
+        match is_marker.into_iter().chain(is_null).reduce(Expr::or) {
+            Some(missing) => when(missing, lit(ScalarValue::Utf8(None))).otherwise(value).map(Some),
+            None => Ok(Some(value)),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! File formats, and which of a folder's files belong to its table.
+
+use datafusion::common::plan_err;
+use datafusion::error::Result;
+
+use super::listing::File;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Format {
+    Parquet,
+    Csv,
+    Json,
+    Arrow,
+}
+
+impl Format {
+    /// The word after `STORED AS`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Parquet => "PARQUET",
+            Self::Csv => "CSV",
+            Self::Json => "JSON",
+            Self::Arrow => "ARROW",
+        }
+    }
+
+    pub fn of_path(path: &str) -> Option<Self> {
+        match extensions(path).0?.as_str() {
+            "parquet" | "parq" | "pq" => Some(Self::Parquet),
+            "csv" | "tsv" => Some(Self::Csv),
+            "json" | "jsonl" | "ndjson" => Some(Self::Json),
+            "arrow" | "feather" => Some(Self::Arrow),
+            _ => None,
+        }
+    }
+
+    /// The one format that the files' extensions name.
+    pub fn of_files(location: &str, files: &[File]) -> Result<Self> {
+        let mut known =
+            files.iter().filter_map(|file| Some((Self::of_path(file.meta.location.as_ref())?, file)));
+        let Some((format, first)) = known.next() else {
+            return plan_err!(
+                "The format of '{location}' does not show in a file extension. Name it:\n  \
+                 CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION {}; -- or CSV, JSON, ARROW",
+                literal(location)
+            );
+        };
+        match known.find(|(other, _)| *other != format) {
+            None => Ok(format),
+            Some((_, other)) => plan_err!(
+                "'{location}' holds files of several formats, such as '{}' and '{}'. \
+                 Choose some with a glob, such as '**/*.{}' in that folder",
+                first.name,
+                other.name,
+                format.name().to_lowercase()
+            ),
+        }
+    }
+
+    /// Leaves out what lies beside the data, such as a `README.md`. Hive gives its files no extension.
+    pub fn keep_own(self, files: &mut Vec<File>) {
+        let is_own = |file: &File| Self::of_path(file.meta.location.as_ref()) == Some(self);
+        if files.iter().any(is_own) {
+            files.retain(|file| is_own(file) || extensions(file.meta.location.as_ref()).0.is_none());
+        }
+    }
+}
+
+/// The compression that a file's extension names, as the value of DataFusion's `compression` option.
+pub(super) fn compression(file: &File) -> Option<&'static str> {
+    extensions(file.meta.location.as_ref()).1
+}
+
+/// `a.CSV.gz` has the extension `csv` and the compression `gzip`.
+fn extensions(path: &str) -> (Option<String>, Option<&'static str>) {
+    let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
+    let (name, compression) = [(".gz", "gzip"), (".bz2", "bzip2"), (".xz", "xz"), (".zst", "zstd")]
+        .into_iter()
+        .find_map(|(suffix, compression)| Some((name.strip_suffix(suffix)?, Some(compression))))
+        .unwrap_or((&name, None));
+    (name.rsplit_once('.').map(|(_, extension)| extension.to_owned()), compression)
+}
+
+/// `text` as an SQL string, for the statements that error messages suggest.
+pub(super) fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}

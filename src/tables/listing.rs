@@ -1,0 +1,146 @@
+//! Finds the files that a path, folder or glob names, as they are now.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::plan_datafusion_err;
+use datafusion::error::Result;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use futures::TryStreamExt;
+use glob::Pattern;
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+
+use super::held_writes::UNFINISHED_PREFIX;
+use super::location::Location;
+use super::stores::access_error;
+
+/// A file, a folder or a glob.
+#[derive(Debug, Clone)]
+pub(super) struct Source {
+    /// As the user wrote it.
+    pub text: String,
+    /// The part before the first folder or file name with a wildcard.
+    pub base: Location,
+    /// The rest, one pattern for each level.
+    glob: Vec<Pattern>,
+}
+
+/// One file of a [`Source`].
+#[derive(Debug, Clone)]
+pub(super) struct File {
+    pub meta: ObjectMeta,
+    /// The folders between the source's base and the file.
+    pub folders: Vec<String>,
+    /// What to call the file in a message.
+    pub name: String,
+}
+
+impl Source {
+    pub fn parse(text: &str) -> Result<Self> {
+        let wildcard = text.find(['*', '?', '[']).filter(|_| !std::path::Path::new(text).exists());
+        let Some(wildcard) = wildcard else {
+            return Ok(Self { text: text.into(), base: Location::parse(text)?, glob: Vec::new() });
+        };
+        let (base, glob) =
+            text.split_at(text[..wildcard].rfind(std::path::is_separator).map_or(0, |i| i + 1));
+        let glob = glob
+            .split_terminator(std::path::is_separator)
+            .map(Pattern::new)
+            .collect::<Result<_, _>>()
+            .map_err(|cause| plan_datafusion_err!("'{text}' is not a valid glob: {cause}"))?;
+        Ok(Self {
+            text: text.into(),
+            base: Location::parse(if base.is_empty() { "./" } else { base })?,
+            glob,
+        })
+    }
+
+    pub fn is_glob(&self) -> bool {
+        !self.glob.is_empty()
+    }
+
+    /// The files in order of their paths, without hidden and empty ones.
+    pub async fn list(&self, runtime: &RuntimeEnv) -> Result<Vec<File>> {
+        let store = self.base.store(runtime)?;
+        let objects = self.objects(&store).await.map_err(|error| access_error(&self.text, error))?;
+        let mut files: Vec<File> = objects.into_iter().filter_map(|meta| self.file(meta)).collect();
+        files.sort_by(|a, b| a.meta.location.cmp(&b.meta.location));
+        Ok(files)
+    }
+
+    async fn objects(&self, store: &Arc<dyn ObjectStore>) -> object_store::Result<Vec<ObjectMeta>> {
+        let base = &self.base.path;
+        if !self.base.is_folder {
+            match store.head(base).await {
+                Ok(meta) => return Ok(vec![meta]),
+                // In a bucket, a folder's name without its slash is not an object.
+                Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        // A glob's first level often spares a walk through large unrelated folders.
+        let (mut objects, mut folders) = (Vec::new(), vec![base.clone()]);
+        if let Some(first) = self.glob.first() {
+            let level = store.list_with_delimiter(Some(base)).await?;
+            (objects, folders) = (level.objects, level.common_prefixes);
+            folders.retain(|folder| {
+                folder.filename().is_some_and(|name| first.matches(name) && !self.hides(name))
+            });
+        }
+        for folder in &folders {
+            objects.extend(store.list(Some(folder)).try_collect::<Vec<_>>().await?);
+        }
+        let unfinished = unfinished_files(store, &objects).await?;
+        objects.retain(|meta| !unfinished.contains(meta.location.as_ref()));
+        Ok(objects)
+    }
+
+    fn file(&self, meta: ObjectMeta) -> Option<File> {
+        let mut names: Vec<String> =
+            meta.location.prefix_match(&self.base.path)?.map(|part| part.as_ref().to_owned()).collect();
+        if meta.size == 0 || names.iter().any(|name| self.hides(name)) || !matches(&self.glob, &names) {
+            return None;
+        }
+        let name = match (names.pop(), self.base.store_url.as_str()) {
+            (None, _) => self.text.clone(),
+            (_, "file:///") => format!("/{}", meta.location),
+            (_, store) => format!("{store}{}", meta.location),
+        };
+        Some(File { meta, folders: names, name })
+    }
+
+    /// Spark's convention: `_SUCCESS`, `_temporary/` and `.part.crc` are not data, and `_key=value/` is.
+    /// A glob reaches such names by spelling out their first character.
+    fn hides(&self, name: &str) -> bool {
+        (name.starts_with('.') || name.starts_with('_') && !name.contains('='))
+            && !self.glob.iter().any(|level| level.as_str().starts_with(&name[..1]) && level.matches(name))
+    }
+}
+
+/// Whether `glob` matches the path, or a folder that holds it.
+fn matches(glob: &[Pattern], names: &[String]) -> bool {
+    match glob {
+        [] => true,
+        [any, rest @ ..] if any.as_str() == "**" => {
+            (0..names.len()).any(|skip| matches(rest, &names[skip..]))
+        }
+        [first, rest @ ..] => {
+            names.first().is_some_and(|name| first.matches(name)) && matches(rest, &names[1..])
+        }
+    }
+}
+
+/// The files of writes that were interrupted while they were being put in place, or still are.
+async fn unfinished_files(
+    store: &Arc<dyn ObjectStore>,
+    objects: &[ObjectMeta],
+) -> object_store::Result<HashSet<String>> {
+    let is_marker = |path: &&Path| path.filename().is_some_and(|name| name.starts_with(UNFINISHED_PREFIX));
+    let mut paths = HashSet::new();
+    for marker in objects.iter().map(|meta| &meta.location).filter(is_marker) {
+        let list = store.get(marker).await?.bytes().await?;
+        paths.extend(String::from_utf8_lossy(&list).lines().map(str::to_owned));
+    }
+    Ok(paths)
+}
