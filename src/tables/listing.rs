@@ -69,16 +69,28 @@ impl Source {
         Ok(files)
     }
 
+    /// In a bucket, a name without a slash may be an object or a folder. The likelier is tried first.
     async fn objects(&self, store: &Arc<dyn ObjectStore>) -> object_store::Result<Vec<ObjectMeta>> {
-        let base = &self.base.path;
-        if !self.base.is_folder {
-            match store.head(base).await {
-                Ok(meta) => return Ok(vec![meta]),
-                // In a bucket, a folder's name without its slash is not an object.
-                Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(error),
-            }
+        if self.base.is_folder {
+            return self.folder(store).await;
         }
+        let object = || async {
+            match store.head(&self.base.path).await {
+                Err(object_store::Error::NotFound { .. }) => Ok(Vec::new()),
+                meta => meta.map(|meta| vec![meta]),
+            }
+        };
+        if self.base.path.extension().is_some() {
+            let found = object().await?;
+            if found.is_empty() { self.folder(store).await } else { Ok(found) }
+        } else {
+            let found = self.folder(store).await?;
+            if found.is_empty() { object().await } else { Ok(found) }
+        }
+    }
+
+    async fn folder(&self, store: &Arc<dyn ObjectStore>) -> object_store::Result<Vec<ObjectMeta>> {
+        let base = &self.base.path;
         // A glob's first level often spares a walk through large unrelated folders.
         let (mut objects, mut folders) = (Vec::new(), vec![base.clone()]);
         if let Some(first) = self.glob.first() {

@@ -1,20 +1,22 @@
 //! One schema for files whose columns differ in order, number or width.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
 
+use super::inspect::Inspection;
 use super::listing::File;
 
 /// Every column of any file, by name, in the narrowest type that holds all its values.
-pub(super) fn merge<'a>(files: impl Iterator<Item = (&'a File, &'a Schema)>) -> Result<Schema> {
+pub(super) fn merge(files: &[File], inspections: &[Arc<Inspection>]) -> Result<Schema> {
     let mut columns: Vec<(Field, &File)> = Vec::new();
     let mut positions = HashMap::new();
-    for (file, schema) in files {
-        for field in schema.fields() {
+    for (file, inspection) in files.iter().zip(inspections) {
+        for field in inspection.schema.fields() {
             let position = *positions.entry(field.name()).or_insert(columns.len());
             let Some((merged, origin)) = columns.get_mut(position) else {
                 // A file that is added later may lack the column.
@@ -36,6 +38,12 @@ pub(super) fn merge<'a>(files: impl Iterator<Item = (&'a File, &'a Schema)>) -> 
                 merged.set_data_type(wider);
                 *origin = file;
             }
+        }
+    }
+    let surveys = || inspections.iter().filter_map(|inspection| inspection.csv.as_ref());
+    for (field, _) in &mut columns {
+        if field.data_type().is_null() && surveys().any(|survey| survey.may_hold_text(field.name())) {
+            field.set_data_type(DataType::Utf8);
         }
     }
     Ok(Schema::new(columns.into_iter().map(|(field, _)| field).collect::<Vec<_>>()))

@@ -58,7 +58,7 @@ impl FileTable {
             None => {
                 let store = sources[0].base.store(state.runtime_env())?;
                 let inspections = inspector.inspect_all(state, &store, &files).await?;
-                Arc::new(schema::merge(files.iter().zip(inspections.iter().map(|i| i.schema.as_ref())))?)
+                Arc::new(schema::merge(&files, &inspections)?)
             }
         };
         let mut partitions = declared_partitions.unwrap_or_else(|| partitions::columns(&files));
@@ -222,8 +222,11 @@ impl TableProvider for FileTable {
             if self.inspector.declared.is_none() {
                 schema::check_fits(self.schema.file_schema(), file, &inspection.schema)?;
             }
-            if let Some(start) = inspection.csv.as_ref().and_then(|survey| survey.data_start) {
-                part = part.with_range(start as i64, file.meta.size as i64);
+            if let Some(bytes) = inspection.csv.as_ref().and_then(|survey| survey.data.as_ref()) {
+                if bytes.is_empty() {
+                    continue;
+                }
+                part = part.with_range(bytes.start as i64, bytes.end.min(file.meta.size) as i64);
             }
             let layout = self.inspector.layout(file, &inspection, self.schema.file_schema())?;
             match layouts.iter_mut().find(|(known, _)| *known == layout) {

@@ -119,7 +119,7 @@ pub(super) fn decide(
     delimiter: u8,
     spaced: bool,
 ) -> Result<Vec<Column>> {
-    let declared = |i: usize| request.declared.as_ref().map(|schema| schema.field(i).data_type());
+    let declared = |i: usize| Some(request.declared.as_ref()?.column_with_name(&names[i])?.1.data_type());
     let wants_text =
         |i: usize| request.is_text_column(&names[i]) || declared(i).is_some_and(|t| !t.is_numeric());
     let numeric: Vec<usize> =
@@ -146,7 +146,6 @@ pub(super) fn decide(
         let data_type = match tally.plain_type() {
             _ if request.is_text_column(&names[i]) => DataType::Utf8,
             _ if has_commas => DataType::Float64,
-            DataType::Null if tally.markers != markers_in_text => DataType::Utf8,
             plain => plain,
         };
         Column {
@@ -185,6 +184,11 @@ fn fixes(text: &str, tally: &Tally, request: &Request) -> Vec<(&'static str, Fix
 }
 
 impl Column {
+    /// Whether it holds words such as `NA` or `None` that nothing in its file shows to be missing values.
+    pub fn has_unexplained_markers(&self) -> bool {
+        self.markers != self.markers_in_text
+    }
+
     /// The expression that turns the cells' text into what casts to `wanted`, or `None` if
     /// DataFusion's reader can parse them as they are.
     pub fn cleaning(&self, wanted: &DataType) -> Result<Option<Expr>> {

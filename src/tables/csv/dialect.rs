@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use csv::{ByteRecord, ReaderBuilder, StringRecord, Terminator};
+use datafusion::arrow::datatypes::Schema;
 
 use super::cell::{Kind, PADDING};
 use super::request::Request;
@@ -81,8 +82,20 @@ pub(super) fn is_number(cell: &str) -> bool {
     Kind::of(cell.trim_matches(PADDING)).is_number()
 }
 
+/// Declared columns go by name if the header names just them, and otherwise by position.
+pub(super) fn column_names(header: &StringRecord, declared: Option<&Schema>) -> Vec<String> {
+    let names = distinct_names(header);
+    let Some(declared) = declared else { return names };
+    let declared: Vec<String> = declared.fields().iter().map(|field| field.name().clone()).collect();
+    let find = |name: &String| declared.iter().find(|column| column.eq_ignore_ascii_case(name)).cloned();
+    let by_name: Option<Vec<String>> = names.iter().map(find).collect();
+    let is_complete =
+        |found: &Vec<String>| found.len() == declared.len() && declared.iter().all(|c| found.contains(c));
+    by_name.filter(is_complete).unwrap_or(declared)
+}
+
 /// A name for each column that is neither empty nor repeated.
-pub(super) fn column_names(header: &StringRecord) -> Vec<String> {
+fn distinct_names(header: &StringRecord) -> Vec<String> {
     let given: HashSet<&str> = header.iter().map(|name| name.trim_matches(PADDING)).collect();
     let mut taken = HashSet::new();
     let names = header.iter().enumerate().map(|(i, name)| {

@@ -6,9 +6,11 @@
 //! expressions on top of the columns that need them.
 
 mod cell;
+mod checks;
 mod column;
 mod dialect;
 mod request;
+mod rows;
 mod survey;
 
 pub(super) use cell::type_of_text;

@@ -14,8 +14,8 @@ use crate::tables::format::{Format, literal};
 use crate::tables::inspect::Options;
 
 /// The options that Bowyer adds to DataFusion's.
-const OWN_OPTIONS: [&str; 4] =
-    ["format.skip_rows", "format.decimal", "format.thousands", "format.text_columns"];
+const OWN_OPTIONS: [&str; 5] =
+    ["format.skip_rows", "format.skip_footer", "format.decimal", "format.thousands", "format.text_columns"];
 
 /// Options to add to a statement, without the `format.` prefix.
 pub(super) type Fix = Vec<(&'static str, String)>;
@@ -37,6 +37,7 @@ pub(in crate::tables) struct Request {
     pub(super) delimiter: Option<u8>,
     pub(super) has_header: Option<bool>,
     pub(super) skip_rows: Option<usize>,
+    pub(super) skip_footer: Option<usize>,
     /// How numbers are written, if the options say.
     pub(super) notation: Option<Notation>,
     /// The cells that are NULL in any column.
@@ -60,10 +61,6 @@ impl Request {
         stock.alter_with_string_hash_map(&without_own_options(Format::Csv, &options))?;
         let stock = stock.csv;
 
-        let skip_rows = options.get("format.skip_rows").map(|rows| {
-            rows.parse()
-                .map_err(|_| plan_datafusion_err!("skip_rows is '{rows}', but must be a whole number"))
-        });
         let null_value = stock.null_value.as_ref().map(|value| format!("^{}$", regex::escape(value)));
         let null = stock.null_regex.iter().cloned().chain(null_value).reduce(|a, b| format!("(?:{a})|{b}"));
         let null =
@@ -72,7 +69,8 @@ impl Request {
             delimiter: (options.contains_key("format.delimiter") || stock.delimiter != b',')
                 .then_some(stock.delimiter),
             has_header: stock.has_header.or((!state.config_options().catalog.has_header).then_some(false)),
-            skip_rows: skip_rows.transpose()?,
+            skip_rows: row_count(&options, "skip_rows")?,
+            skip_footer: row_count(&options, "skip_footer")?,
             notation: notation(&options)?,
             null: null.transpose()?,
             stock,
@@ -111,6 +109,11 @@ impl Request {
         }
         DataFusionError::Plan(message)
     }
+}
+
+fn row_count(options: &Options, name: &str) -> Result<Option<usize>> {
+    let Some(text) = options.get(&format!("format.{name}")) else { return Ok(None) };
+    text.parse().map(Some).map_err(|_| plan_datafusion_err!("{name} is '{text}', but must be a whole number"))
 }
 
 fn notation(options: &Options) -> Result<Option<Notation>> {
