@@ -1,0 +1,96 @@
+//! Quantized rows, in blocks of columns.
+
+mod builder;
+mod keys;
+mod packing;
+
+use std::sync::Arc;
+
+pub use builder::DatasetBuilder;
+pub(crate) use packing::Layout;
+
+use crate::kernels::Bins;
+use crate::memory::Reservation;
+use crate::{DataParams, Encoding, Memory, Options, Params, Result};
+
+/// Rows that have been quantized once and can be trained on many times. Clones share the rows.
+#[derive(Clone)]
+pub struct Dataset(Arc<Stored>);
+
+struct Stored {
+    encoding: Encoding,
+    layout: Layout,
+    blocks: Vec<Block>,
+    reservation: Reservation,
+}
+
+/// At most [`MAX_BLOCK_ROWS`](crate::kernels::MAX_BLOCK_ROWS) rows.
+#[derive(Default)]
+pub(crate) struct Block {
+    /// As the dataset's [`Layout`] describes them.
+    pub columns: Vec<Bins>,
+    pub labels: Vec<f32>,
+    /// Empty without a weight column.
+    pub weights: Vec<f32>,
+    /// Empty without a validation column.
+    pub for_validation: Vec<bool>,
+    /// A hash of each row's content and of its number among identical rows.
+    pub keys: Vec<u32>,
+}
+
+impl Block {
+    pub fn rows(&self) -> usize {
+        self.labels.len()
+    }
+
+    fn bytes(&self) -> usize {
+        let columns: usize = self.columns.iter().map(Bins::bytes).sum();
+        columns + 4 * (self.labels.len() + self.weights.len() + self.keys.len()) + self.for_validation.len()
+    }
+}
+
+impl Dataset {
+    /// How many rows there are.
+    pub fn rows(&self) -> usize {
+        self.blocks().iter().map(Block::rows).sum()
+    }
+
+    /// The memory that the rows take.
+    pub fn bytes(&self) -> usize {
+        self.blocks().iter().map(Block::bytes).sum()
+    }
+
+    /// The options that the rows were read with.
+    pub fn params(&self) -> &DataParams {
+        self.encoding().params()
+    }
+
+    /// Checks `options` for a fit on these rows. Column roles and binning are inherited.
+    pub fn params_for(&self, options: &Options) -> Result<Params> {
+        self.params().params_for(options)
+    }
+
+    /// How the rows were quantized.
+    pub fn encoding(&self) -> &Encoding {
+        &self.0.encoding
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.0.layout
+    }
+
+    pub(crate) fn blocks(&self) -> &[Block] {
+        &self.0.blocks
+    }
+
+    pub(crate) fn memory(&self) -> &Memory {
+        self.0.reservation.memory()
+    }
+}
+
+impl std::fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let features = self.encoding().encoder.features.len();
+        f.debug_struct("Dataset").field("rows", &self.rows()).field("features", &features).finish()
+    }
+}

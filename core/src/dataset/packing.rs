@@ -1,0 +1,149 @@
+//! Packing features into shared columns. Features whose bins occur in at most 256 combinations
+//! need one byte and one histogram update a row between them, which covers both small features and
+//! mutually exclusive ones. Each feature's own histogram follows exactly from the joint one, so
+//! the packing is private to a shard and changes no result.
+
+use rayon::prelude::*;
+
+use super::Block;
+use crate::kernels::Test;
+
+/// How many of the latest columns a feature tries to join.
+const ATTEMPTS: usize = 3;
+
+/// Which features each stored column holds.
+pub(crate) struct Layout {
+    pub columns: Vec<Column>,
+    /// For each feature, its column and its place among that column's members.
+    places: Vec<(usize, usize)>,
+}
+
+pub(crate) struct Column {
+    /// The values in the column are below this.
+    pub codes: usize,
+    pub members: Vec<Member>,
+}
+
+pub(crate) struct Member {
+    pub feature: usize,
+    pub bins: usize,
+    /// The feature's bin for each code, unless the codes are its bins.
+    pub bin_of_code: Option<Vec<u8>>,
+}
+
+/// For each code of a column, the set of a feature's bins that occur with it.
+type Pairs = Vec<[u64; 4]>;
+
+impl Layout {
+    /// Feature `f` in column `f`.
+    pub fn plain(bins: impl IntoIterator<Item = usize>) -> Self {
+        let column = |(feature, bins)| Column {
+            codes: bins,
+            members: vec![Member { feature, bins, bin_of_code: None }],
+        };
+        Self::of(bins.into_iter().enumerate().map(column).collect())
+    }
+
+    fn of(columns: Vec<Column>) -> Self {
+        let mut places = vec![(0, 0); columns.iter().map(|column| column.members.len()).sum()];
+        for (number, column) in columns.iter().enumerate() {
+            column
+                .members
+                .iter()
+                .enumerate()
+                .for_each(|(place, member)| places[member.feature] = (number, place));
+        }
+        Self { columns, places }
+    }
+
+    /// Packs `blocks`, which hold one column per feature with the given numbers of bins.
+    pub fn pack(bins: Vec<usize>, blocks: &mut [Block]) -> Self {
+        let mut columns: Vec<Option<Column>> =
+            Self::plain(bins.iter().copied()).columns.into_iter().map(Some).collect();
+        let mut small = Vec::from_iter((0..bins.len()).filter(|&feature| bins[feature] <= 130));
+        small.sort_by_key(|&feature| bins[feature]);
+        let mut hosts: Vec<usize> = Vec::new();
+        for feature in small {
+            let joined = hosts
+                .iter()
+                .rev()
+                .take(ATTEMPTS)
+                .find_map(|&host| Some((host, pairs(blocks, host, feature)?)));
+            let Some((host, pairs)) = joined else {
+                hosts.push(feature);
+                continue;
+            };
+            columns[feature] = None;
+            let column = columns[host].as_mut().expect("a host is never a guest");
+            column.admit(host, Member { feature, bins: bins[feature], bin_of_code: None }, &pairs, blocks);
+        }
+        for block in blocks {
+            let mut kept = columns.iter();
+            block.columns.retain(|_| kept.next().is_some_and(Option::is_some));
+        }
+        Self::of(columns.into_iter().flatten().collect())
+    }
+
+    /// The column that holds `feature`, and `test` on its bins as a test on that column's codes.
+    pub fn locate(&self, feature: usize, test: Test) -> (usize, Test) {
+        let (column, place) = self.places[feature];
+        match &self.columns[column].members[place].bin_of_code {
+            None => (column, test),
+            Some(bins) => {
+                (column, Test::among((0..bins.len()).filter(|&code| test.turns_right(bins[code].into()))))
+            }
+        }
+    }
+}
+
+/// The combinations of two narrow columns, unless there are more than 256.
+fn pairs(blocks: &[Block], host: usize, guest: usize) -> Option<Pairs> {
+    let fits = |pairs: &Pairs| pairs.iter().flatten().map(|word| word.count_ones()).sum::<u32>() <= 256;
+    let of_rows = |block: &Block, rows: usize| {
+        // Plain stores to a table of flags: setting bits would make each row wait for the last.
+        let mut seen = vec![false; 1 << 16];
+        for (&code, &bin) in block.columns[host].narrow().iter().zip(&block.columns[guest].narrow()[..rows]) {
+            seen[usize::from(code) << 8 | usize::from(bin)] = true;
+        }
+        let word = |flags: &[bool]| match flags.iter().fold(false, |any, &flag| any | flag) {
+            true => flags.iter().rev().fold(0, |word, &flag| word << 1 | u64::from(flag)),
+            false => 0,
+        };
+        Some(seen.chunks(256).map(|flags| std::array::from_fn(|i| word(&flags[64 * i..][..64]))).collect())
+            .filter(fits)
+    };
+    // Most failures show within the first rows.
+    of_rows(blocks.first()?, blocks[0].rows().min(2048))?;
+    blocks.par_iter().map(|block| of_rows(block, block.rows())).try_reduce_with(|mut all: Pairs, other| {
+        all.iter_mut().flatten().zip(other.iter().flatten()).for_each(|(word, other)| *word |= other);
+        Some(all).filter(fits)
+    })?
+}
+
+impl Column {
+    /// Renumbers the codes of this column, which blocks hold at `position`, to cover `guest` too.
+    fn admit(&mut self, position: usize, guest: Member, pairs: &Pairs, blocks: &mut [Block]) {
+        let occurs = |&pair: &usize| pairs[pair >> 8][(pair & 255) / 64] >> (pair % 64) & 1 == 1;
+        let combinations = (0..self.codes).flat_map(|code| (0..guest.bins).map(move |bin| code << 8 | bin));
+        let combinations = Vec::from_iter(combinations.filter(occurs));
+        let mut new_code = vec![0; 1 << 16];
+        combinations.iter().enumerate().for_each(|(code, &pair)| new_code[pair] = code as u8);
+        blocks.par_iter_mut().for_each(|block| {
+            let bins = std::mem::take(&mut block.columns[guest.feature]);
+            let rows = block.rows();
+            for (code, &bin) in block.columns[position].narrow_mut()[..rows].iter_mut().zip(bins.narrow()) {
+                *code = new_code[usize::from(*code) << 8 | usize::from(bin)];
+            }
+        });
+        for member in &mut self.members {
+            let bin =
+                |pair: &usize| member.bin_of_code.as_ref().map_or((pair >> 8) as u8, |bins| bins[pair >> 8]);
+            member.bin_of_code = Some(combinations.iter().map(bin).collect());
+        }
+        self.members.push(Member {
+            bin_of_code: Some(combinations.iter().map(|&pair| pair as u8).collect()),
+            ..guest
+        });
+        self.codes = combinations.len();
+    }
+}

@@ -1,0 +1,145 @@
+//! A column that a model reads.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field};
+use serde::{Deserialize, Serialize};
+
+use super::numbers::{Family, NumberType, Numbers, value_type};
+use super::{Categories, vectors};
+use crate::Result;
+use crate::error::refuse;
+use crate::names::quoted;
+
+/// A column that a model needs in order to predict.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub(crate) name: String,
+    pub(crate) kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    Number(Family),
+    /// Strings, or numbers of a family.
+    Category {
+        numbers: Option<Family>,
+    },
+    Vector {
+        family: Family,
+        width: usize,
+    },
+}
+
+/// One feature's values in one batch.
+pub(crate) enum Cells {
+    Numbers(Numbers),
+    Categories(Categories),
+}
+
+impl Cells {
+    pub fn digests<'a>(&'a self, buffer: &'a mut Vec<i64>) -> &'a [i64] {
+        match self {
+            Self::Numbers(numbers) => numbers.digests(buffer),
+            Self::Categories(categories) => categories.digests(buffer),
+        }
+    }
+}
+
+impl Input {
+    /// A vector's width is left at 0, for the data to decide.
+    pub(crate) fn of(field: &Field, categorical: bool) -> Result<Self> {
+        let (name, data_type) = (field.name().clone(), field.data_type());
+        let kind = match Self::number_type(data_type).map(|number| number.family) {
+            _ if Categories::is_text(data_type) => Kind::Category { numbers: None },
+            Some(family) if vectors::element_field(data_type).is_none() => match categorical {
+                true => Kind::Category { numbers: Some(family) },
+                false => Kind::Number(family),
+            },
+            Some(family) if !categorical => Kind::Vector { family, width: 0 },
+            Some(_) => refuse!(Column, "{} is a list, so it cannot be categorical", quoted(&name)),
+            None => refuse!(
+                Column,
+                "{} has the type {data_type}, which cannot be a feature: leave it out, or cast it to a number or a string",
+                quoted(&name)
+            ),
+        };
+        Ok(Self { name, kind })
+    }
+
+    /// The type of a column's numbers, or of its lists' elements.
+    pub(crate) fn number_type(data_type: &DataType) -> Option<NumberType> {
+        NumberType::of(vectors::element_field(data_type).map_or(data_type, |field| field.data_type()))
+    }
+
+    /// The column's name in training.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// How many features the column gives.
+    pub(crate) fn width(&self) -> usize {
+        if let Kind::Vector { width, .. } = self.kind { width } else { 1 }
+    }
+
+    /// What the column holds, in words.
+    pub(crate) fn describe(&self) -> String {
+        match self.kind {
+            Kind::Number(family) => family.describe().into(),
+            Kind::Category { numbers: None } => "a string".into(),
+            Kind::Category { numbers: Some(family) } => format!("{} used as a category", family.describe()),
+            Kind::Vector { family, width } => {
+                format!("a list of {width} elements, each {}", family.describe())
+            }
+        }
+    }
+
+    /// Fails if a column of this type cannot stand for this input.
+    pub fn check(&self, data_type: &DataType) -> Result<()> {
+        let is_null = |data_type| value_type(data_type) == &DataType::Null;
+        let is_of = |data_type, family| {
+            is_null(data_type) || NumberType::of(data_type).is_some_and(|n| n.family == family)
+        };
+        let fits = match self.kind {
+            Kind::Number(family) | Kind::Category { numbers: Some(family) } => is_of(data_type, family),
+            Kind::Category { numbers: None } => Categories::is_text(data_type),
+            Kind::Vector { family, width } => {
+                let wrong_width = matches!(data_type, DataType::FixedSizeList(_, n) if *n as usize != width);
+                !wrong_width
+                    && vectors::element_field(data_type).is_some_and(|field| is_of(field.data_type(), family))
+            }
+        };
+        if !fits && !is_null(data_type) {
+            refuse!(
+                Column,
+                "the feature {} was {} in training, and cannot be {data_type}",
+                quoted(&self.name),
+                self.describe()
+            );
+        }
+        Ok(())
+    }
+
+    /// The cells of each of the column's features, or `None` for a vector that is NULL throughout.
+    pub(crate) fn read(&self, array: &ArrayRef) -> Result<Option<Vec<Cells>>> {
+        Ok(match self.kind {
+            Kind::Number(_) => Some(vec![Cells::Numbers(Numbers::read(array)?)]),
+            Kind::Category { .. } => Some(vec![Cells::Categories(Categories::read(array)?)]),
+            Kind::Vector { .. } => vectors::elements(&self.name, array)?
+                .map(|elements| elements.into_iter().map(Cells::Numbers).collect()),
+        })
+    }
+
+    /// Exactly [`width`](Self::width) features' cells.
+    pub(crate) fn read_all(&self, array: &ArrayRef) -> Result<Vec<Cells>> {
+        let Some(cells) = self.read(array)? else {
+            let missing = Numbers::F32(vec![f32::NAN; array.len()].into());
+            return Ok((0..self.width()).map(|_| Cells::Numbers(missing.clone())).collect());
+        };
+        self.check_width(self.width(), cells.len())?;
+        Ok(cells)
+    }
+
+    pub(crate) fn check_width(&self, expected: usize, found: usize) -> Result<()> {
+        if expected == found { Ok(()) } else { Err(vectors::uneven(&self.name, expected, found)) }
+    }
+}

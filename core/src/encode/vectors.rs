@@ -1,0 +1,52 @@
+//! Lists of numbers of one length, split into a column per element.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, FieldRef};
+
+use super::{MAX_FEATURES, Numbers};
+use crate::Result;
+use crate::error::refuse;
+use crate::names::quoted;
+
+pub(super) fn element_field(data_type: &DataType) -> Option<&FieldRef> {
+    use DataType::*;
+    match data_type {
+        List(field) | LargeList(field) | ListView(field) | LargeListView(field) | FixedSizeList(field, _) => {
+            Some(field)
+        }
+        _ => None,
+    }
+}
+
+/// A NULL list gives missing elements. Returns `None` if every list is NULL.
+pub(super) fn elements(name: &str, array: &ArrayRef) -> Result<Option<Vec<Numbers>>> {
+    let Some(field) = element_field(array.data_type()) else { return Ok(None) };
+    let lists = cast(array, &DataType::LargeList(field.clone()))?;
+    let lists = lists.as_list::<i64>();
+    let mut lengths =
+        (0..lists.len()).filter(|&row| lists.is_valid(row)).map(|row| lists.value_length(row) as usize);
+    let Some(width) = lengths.next() else { return Ok(None) };
+    if let Some(other) = lengths.find(|&length| length != width) {
+        return Err(uneven(name, width, other));
+    }
+    if width > MAX_FEATURES {
+        refuse!(Data, "the lists in {} have {width} elements, and the limit is {MAX_FEATURES}", quoted(name));
+    }
+    let offsets = lists.value_offsets();
+    let (first, end) = (offsets[0] as usize, offsets[lists.len()] as usize);
+    let values = Numbers::read(&lists.values().slice(first, end - first))?;
+    let starts = Vec::from_iter(
+        (0..lists.len()).map(|row| lists.is_valid(row).then(|| offsets[row] as usize - first)),
+    );
+    Ok(Some(
+        (0..width).map(|element| values.pick(starts.iter().map(|start| Some((*start)? + element)))).collect(),
+    ))
+}
+
+pub(super) fn uneven(name: &str, expected: usize, found: usize) -> crate::Error {
+    let name = quoted(name);
+    crate::Error::Data(format!(
+        "the lists in {name} must all have one length, but there are {expected} and {found}"
+    ))
+}

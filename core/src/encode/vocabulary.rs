@@ -1,0 +1,94 @@
+//! The values of a category feature or a label that have a number of their own.
+
+use hashbrown::HashTable;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Categories;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<ByteBuf>", into = "Vec<ByteBuf>")]
+pub(crate) struct Vocabulary {
+    bytes: Vec<u8>,
+    /// Where each value ends in `bytes`.
+    ends: Vec<usize>,
+    positions: HashTable<u32>,
+}
+
+impl Vocabulary {
+    /// The bin of rare and unseen values.
+    pub const OTHER: u16 = 1;
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn value(&self, position: usize) -> &[u8] {
+        value_at(&self.bytes, &self.ends, position)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.len()).map(|position| self.value(position))
+    }
+
+    /// A value as text for people to read.
+    pub fn text(&self, position: usize) -> String {
+        let value = self.value(position);
+        std::str::from_utf8(value).map_or_else(|_| value.escape_ascii().to_string(), str::to_owned)
+    }
+
+    pub fn find(&self, value: &[u8]) -> Option<usize> {
+        self.positions.find(xxh3_64(value), |&at| self.value(at as usize) == value).map(|&at| at as usize)
+    }
+
+    /// The value's position, which is the next free one if it is new.
+    pub fn insert(&mut self, value: &[u8]) -> usize {
+        self.find(value).unwrap_or_else(|| {
+            let Self { bytes, ends, positions } = self;
+            bytes.extend_from_slice(value);
+            ends.push(bytes.len());
+            let rehash = |&at: &u32| xxh3_64(value_at(bytes, ends, at as usize));
+            positions.insert_unique(xxh3_64(value), ends.len() as u32 - 1, rehash);
+            ends.len() - 1
+        })
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.bytes.capacity() + self.ends.capacity() * size_of::<usize>() + self.positions.allocation_size()
+    }
+
+    pub fn write_bins(&self, categories: &Categories, bins: &mut [u16]) {
+        let table =
+            categories.table(0, |value| self.find(value).map_or(Self::OTHER, |position| position as u16 + 2));
+        for (bin, &code) in bins.iter_mut().zip(&categories.codes) {
+            *bin = table[code as usize];
+        }
+    }
+}
+
+fn value_at<'a>(bytes: &'a [u8], ends: &[usize], position: usize) -> &'a [u8] {
+    &bytes[position.checked_sub(1).map_or(0, |previous| ends[previous])..ends[position]]
+}
+
+impl<V: AsRef<[u8]>> FromIterator<V> for Vocabulary {
+    fn from_iter<I: IntoIterator<Item = V>>(values: I) -> Self {
+        let mut vocabulary = Self::default();
+        for value in values {
+            vocabulary.insert(value.as_ref());
+        }
+        vocabulary
+    }
+}
+
+impl From<Vec<ByteBuf>> for Vocabulary {
+    fn from(values: Vec<ByteBuf>) -> Self {
+        values.into_iter().collect()
+    }
+}
+
+impl From<Vocabulary> for Vec<ByteBuf> {
+    fn from(vocabulary: Vocabulary) -> Self {
+        vocabulary.values().map(ByteBuf::from).collect()
+    }
+}

@@ -1,0 +1,222 @@
+//! Gradients as integers, so that their sums do not depend on order.
+//!
+//! Each tree's unit is a power of two, chosen from the spread of all rows' gradients. Usually a
+//! gradient and a hessian share one 64-bit word. When that would round ordinary rows away, each
+//! gets a word of its own.
+
+use std::ops::{Add, AddAssign, Sub};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::error::refuse;
+use crate::kernels::math::{larger, to_integer};
+use crate::kernels::vectorized;
+use crate::objective::{CHUNK, Gradient};
+
+/// Sums of gradients and of hessians. Both stay below 2^51, however many rows there are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, bytemuck::Zeroable)]
+#[repr(C)]
+pub(super) struct Sum {
+    pub gradient: i64,
+    pub hessian: i64,
+}
+
+/// One feature's sums in one node, by bin.
+pub(super) type Histogram = Vec<Sum>;
+
+impl Add for Sum {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self { gradient: self.gradient + other.gradient, hessian: self.hessian + other.hessian }
+    }
+}
+
+impl Sub for Sum {
+    type Output = Self;
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        Self { gradient: self.gradient - other.gradient, hessian: self.hessian - other.hessian }
+    }
+}
+
+impl AddAssign for Sum {
+    #[inline(always)]
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+/// How many rows' gradients, and how many rows' hessians, have each `f32` exponent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Magnitudes([Vec<u64>; 2]);
+
+impl Default for Magnitudes {
+    fn default() -> Self {
+        Self([vec![0; 256], vec![0; 256]])
+    }
+}
+
+impl Magnitudes {
+    /// Counts at most a chunk of rows. Sizes under `negligible` times the weight count as that.
+    pub fn add(&mut self, gradients: &[Gradient], weights: &[f32], negligible: f32) {
+        vectorized(
+            #[inline(always)]
+            || {
+                let (mut first, mut second) = ([0u8; CHUNK], [0u8; CHUNK]);
+                for ((first, second), (&[gradient, hessian], weight)) in
+                    first.iter_mut().zip(&mut second).zip(gradients.iter().zip(weights))
+                {
+                    *first = (larger(negligible * weight, gradient.abs()).to_bits() >> 23) as u8;
+                    *second = (larger(negligible * weight, hessian.abs()).to_bits() >> 23) as u8;
+                }
+                count_nonzero(&first, &mut self.0[0]);
+                count_nonzero(&second, &mut self.0[1]);
+            },
+        );
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.0.iter_mut().flatten().zip(other.0.iter().flatten()).for_each(|(own, other)| *own += other);
+    }
+
+    pub fn scale(&self) -> Result<Scale> {
+        if self.0.iter().any(|counts| counts[255] > 0) {
+            refuse!(Data, "training diverged, and some gradients are no longer finite: lower learning_rate");
+        }
+        let [gradient, hessian] = self.0.each_ref().map(|counts| scales(counts));
+        Ok(match (gradient.0, hessian.0) {
+            (Some(gradient), Some(hessian)) => Scale { gradient, hessian, packed: true },
+            _ => Scale { gradient: gradient.1, hessian: hessian.1, packed: false },
+        })
+    }
+}
+
+/// Few exponents occur, so a vector pass for each is quicker than a scalar count.
+#[inline(always)]
+fn count_nonzero(exponents: &[u8; CHUNK], counts: &mut [u64]) {
+    let below_least = exponents.iter().fold(255, |least: u8, exponent| least.min(exponent.wrapping_sub(1)));
+    let greatest = exponents.iter().fold(0, |greatest: u8, &exponent| greatest.max(exponent));
+    for exponent in (below_least..greatest).map(|below| below + 1) {
+        let mut lanes = [0u8; 64];
+        for exponents in exponents.as_chunks::<64>().0 {
+            for lane in 0..64 {
+                lanes[lane] += u8::from(exponents[lane] == exponent);
+            }
+        }
+        counts[usize::from(exponent)] += u64::from(lanes.iter().map(|&count| u16::from(count)).sum::<u16>());
+    }
+}
+
+/// The units per 1.0 for half a word, if that is enough, and for a whole word.
+fn scales(counts: &[u64]) -> (Option<f64>, f64) {
+    let Some(greatest) = counts.iter().rposition(|&count| count > 0) else { return (Some(1.0), 1.0) };
+    let ceiling = |exponent: usize| libm::scalbn(1.0, exponent as i32 - 126);
+    let rows: u64 = counts.iter().sum();
+    let total: f64 =
+        counts.iter().enumerate().map(|(exponent, &count)| count as f64 * ceiling(exponent)).sum();
+    let mut smaller_rows = 0;
+    let small = counts.iter().position(|count| {
+        smaller_rows += count;
+        smaller_rows > rows / 1000
+    });
+    let power_of_two = |x: f64| libm::scalbn(1.0, libm::ilogb(x));
+    let whole = power_of_two(2f64.powi(50) / total);
+    // A mean of 2^16 units lets a whole block be added before half a word can overflow.
+    let half = |bits| {
+        power_of_two((2f64.powi(bits) * rows as f64 / total).min(2f64.powi(29) / ceiling(greatest)))
+            .min(whole)
+    };
+    let resolves_small_rows = |scale: &f64| scale * ceiling(small.unwrap_or(greatest)) >= 16.0;
+    ([half(16), half(18), half(20)].into_iter().find(resolves_small_rows), whole)
+}
+
+/// The integer units per 1.0 of gradient and of hessian.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Scale {
+    pub gradient: f64,
+    pub hessian: f64,
+    pub packed: bool,
+}
+
+/// What one pass over the rows adds up.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Plane {
+    /// The gradient in the high half of a word, the hessian in the low half.
+    Both,
+    Gradient,
+    Hessian,
+}
+
+impl Scale {
+    pub fn planes(self) -> &'static [Plane] {
+        if self.packed { &[Plane::Both] } else { &[Plane::Gradient, Plane::Hessian] }
+    }
+
+    /// A positive hessian never rounds to 0, so only a bin without rows has none.
+    #[inline(always)]
+    pub fn round(self, [gradient, hessian]: Gradient) -> Sum {
+        let least = if hessian > 0.0 { 1.0 } else { 0.0 };
+        Sum {
+            gradient: to_integer(f64::from(gradient) * self.gradient),
+            hessian: to_integer(larger(f64::from(hessian) * self.hessian, least)),
+        }
+    }
+}
+
+impl Plane {
+    /// Turns each word from the bits of a [`Gradient`] into what this plane adds.
+    #[inline(always)]
+    pub fn encode(self, scale: Scale, words: &mut [i64]) {
+        #[inline(always)]
+        fn each(scale: Scale, words: &mut [i64], word_of: impl Fn(Sum) -> i64) {
+            for word in words {
+                *word = word_of(scale.round(bytemuck::must_cast(*word)));
+            }
+        }
+        match self {
+            Self::Both => each(scale, words, |sum| (sum.gradient << 32) + sum.hessian),
+            Self::Gradient => each(scale, words, |sum| sum.gradient),
+            Self::Hessian => each(scale, words, |sum| sum.hessian),
+        }
+    }
+
+    /// A bound on what `words` can add to a cell, as a share of what it can hold.
+    #[inline(always)]
+    pub fn load(self, words: &[i64]) -> Sum {
+        let mut load = Sum::default();
+        if self == Self::Both {
+            for &word in words {
+                load += Sum {
+                    gradient: ((word >> 32) as i32).unsigned_abs().into(),
+                    hessian: (word as u32).into(),
+                };
+            }
+        }
+        load
+    }
+
+    pub fn can_hold(load: Sum) -> bool {
+        load.gradient < 1 << 31 && load.hessian < 1 << 32
+    }
+
+    /// Adds cells that were summed in this plane to `sums`.
+    #[inline(always)]
+    pub fn decode_into(self, cells: &[i64], sums: &mut [Sum]) {
+        #[inline(always)]
+        fn each(cells: &[i64], sums: &mut [Sum], sum_of: impl Fn(i64) -> (i64, i64)) {
+            for (sum, &cell) in sums.iter_mut().zip(cells) {
+                let (gradient, hessian) = sum_of(cell);
+                *sum += Sum { gradient, hessian };
+            }
+        }
+        match self {
+            Self::Both => each(cells, sums, |cell| (cell >> 32, (cell as u32).into())),
+            Self::Gradient => each(cells, sums, |cell| (cell, 0)),
+            Self::Hessian => each(cells, sums, |cell| (0, cell)),
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! Growing one tree: asking the shards for histograms, a batch of nodes at a time, and searching them.
+
+use std::borrow::Cow;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use rayon::prelude::*;
+
+use super::command::{Answer, Division, Lottery, Moves, Request, TreeStart, out_of_step};
+use super::fixed_point::{Histogram, Scale, Sum};
+use super::plan::{Bud, Plan};
+use super::settings::Settings;
+use super::split::{Candidate, Judge, Scratch, Search};
+use super::{Command, Shards};
+use crate::encode::{Binning, Encoder};
+use crate::kernels::vectorized;
+use crate::memory::Reservation;
+use crate::model::Tree;
+use crate::random::{choose, derive};
+use crate::sync::{lock, unwrap_lock};
+use crate::{Hooks, Memory, Result};
+
+/// The most memory for histograms that are kept so that a child's follows from its sibling's.
+/// Past it both children are summed from their rows, with the same result.
+const KEPT_BYTES: usize = 48 << 20;
+
+/// What a tree's or a node's seed is used for.
+#[derive(Clone, Copy)]
+enum Draw {
+    Rows = 2,
+    Features,
+    Level,
+}
+
+pub(super) struct Grower<'a> {
+    encoder: &'a Encoder,
+    settings: &'a Settings,
+    hooks: &'a Hooks,
+    /// By feature and slot.
+    kept: Vec<Mutex<Vec<Histogram>>>,
+    slots: usize,
+    /// The most nodes to split in one command.
+    batch: usize,
+    _reservation: Reservation,
+}
+
+/// The state of the tree being grown.
+struct Growth {
+    judge: Judge,
+    seed: u64,
+    features: Vec<u32>,
+    buds: Vec<Bud>,
+    /// By bud, the slot of its kept histograms.
+    slot_of: Vec<Option<usize>>,
+    free_slots: Vec<usize>,
+}
+
+/// A node whose histograms are about to arrive.
+struct Arrival<'a> {
+    node: u32,
+    /// The features to search, ascending.
+    features: Cow<'a, [u32]>,
+    keep_in: Option<usize>,
+    /// The bits of the best gain so far, which lets most features stop early.
+    least_gain: AtomicU64,
+    best: Mutex<Option<Candidate>>,
+}
+
+/// A node to be summed from its rows, and the sibling that follows from it and their parent's slot.
+struct Order<'a> {
+    summed: Arrival<'a>,
+    derived: Option<(Arrival<'a>, usize)>,
+}
+
+impl<'a> Grower<'a> {
+    pub fn new(encoder: &'a Encoder, settings: &'a Settings, hooks: &'a Hooks, memory: &Memory) -> Self {
+        let node_bytes = encoder.features.iter().map(Binning::bins).sum::<usize>() * size_of::<Sum>();
+        let frontier = settings.max_leaves.min(1 << settings.max_depth.saturating_sub(2).min(30));
+        let (mut slots, mut reservation) = (frontier.min(KEPT_BYTES / node_bytes), memory.nothing());
+        while !reservation.try_resize(slots * node_bytes) {
+            slots /= 2;
+        }
+        let kept = encoder.features.iter().map(|_| Mutex::default()).collect();
+        Self {
+            encoder,
+            settings,
+            hooks,
+            kept,
+            slots,
+            batch: (KEPT_BYTES / node_bytes).clamp(16, 256),
+            _reservation: reservation,
+        }
+    }
+
+    pub fn grow(&self, shards: &mut dyn Shards, output: usize, scale: Scale, seed: u64) -> Result<Tree> {
+        let settings = self.settings;
+        let all = Vec::from_iter(0..self.encoder.features.len() as u32);
+        let mut growth = Growth {
+            judge: Judge::new(settings, scale),
+            seed,
+            features: choose(&all, settings.colsample_bytree, derive(seed, Draw::Features as u64)),
+            buds: vec![Bud::root(derive(seed, 0), settings)],
+            slot_of: vec![None],
+            free_slots: (0..self.slots).rev().collect(),
+        };
+        let start = TreeStart {
+            output,
+            scale,
+            subsample: (settings.subsample < 1.0)
+                .then(|| Lottery::new(derive(seed, Draw::Rows as u64), settings.subsample)),
+            features: (growth.features.len() < all.len()).then(|| growth.features.clone()),
+        };
+        self.explore(shards, &mut growth, Moves::Start(start))?;
+        loop {
+            let plan = Plan::new(&growth.buds, settings, &growth.judge);
+            if plan.unexplored.is_empty() {
+                return Ok(plan.into_tree(&growth.buds, output, &growth.judge, settings.learning_rate));
+            }
+            for nodes in plan.unexplored.chunks(self.batch) {
+                let divisions = nodes.iter().filter_map(|&node| growth.divide(node)).collect();
+                self.explore(shards, &mut growth, Moves::Divide(divisions))?;
+            }
+        }
+    }
+
+    /// Moves the rows, and finds the best split of each new node.
+    fn explore(&self, shards: &mut dyn Shards, growth: &mut Growth, moves: Moves) -> Result<()> {
+        self.hooks.check()?;
+        let mut local = shards.local();
+        local.as_mut().map(|shard| shard.move_rows(&moves)).transpose()?;
+        // Far shards would need a round trip to count rows, so hessians stand in for them.
+        let size = |node: u32| {
+            local
+                .as_ref()
+                .map_or(growth.buds[node as usize].sum.hessian as usize, |shard| shard.rows_in(node))
+        };
+        let mut pairs = Vec::new();
+        match &moves {
+            Moves::Start(_) => pairs.push((0, None)),
+            Moves::Divide(divisions) => {
+                for &Division { node, left, .. } in divisions {
+                    let (small, large) =
+                        if size(left) <= size(left + 1) { (left, left + 1) } else { (left + 1, left) };
+                    match growth.slot_of[node as usize].take() {
+                        Some(slot) => pairs.push((small, Some((large, slot)))),
+                        None => pairs.extend([(small, None), (large, None)]),
+                    }
+                }
+            }
+        }
+        for &(summed, derived) in &pairs {
+            if growth.buds[summed as usize].depth + 1 < self.settings.max_depth {
+                growth.slot_of[summed as usize] = growth.free_slots.pop();
+                derived.iter().for_each(|&(node, slot)| growth.slot_of[node as usize] = Some(slot));
+            }
+        }
+        let orders = Vec::from_iter(pairs.iter().map(|&(summed, derived)| Order {
+            summed: self.arrival(growth, summed),
+            derived: derived.map(|(node, slot)| (self.arrival(growth, node), slot)),
+        }));
+
+        let (nodes, root_sum) = (Vec::from_iter(pairs.iter().map(|pair| pair.0)), OnceLock::new());
+        let sink = |feature: usize, histograms: Vec<Histogram>| {
+            if nodes == [0] {
+                root_sum.get_or_init(|| histograms[0].iter().fold(Sum::default(), |total, &sum| total + sum));
+            }
+            self.receive(growth, &orders, feature, histograms);
+        };
+        if let Some(shard) = local {
+            shard.sum_histograms(&nodes, &sink)?;
+        } else {
+            let Answer::Histograms(histograms) =
+                shards.ask(&Command(Request::Grow { moves, nodes: nodes.clone() }))?.0
+            else {
+                return out_of_step();
+            };
+            let arrived =
+                histograms.into_par_iter().enumerate().filter(|(_, histograms)| !histograms.is_empty());
+            arrived.for_each(|(feature, histograms)| sink(feature, histograms));
+        }
+
+        let arrivals =
+            orders.into_iter().flat_map(|order| [Some(order.summed), order.derived.map(|derived| derived.0)]);
+        let found = Vec::from_iter(
+            arrivals.flatten().map(|arrival| (arrival.node as usize, unwrap_lock(arrival.best))),
+        );
+        for (node, best) in found {
+            if best.is_none() {
+                growth.free_slots.extend(growth.slot_of[node].take());
+            }
+            growth.buds[node].best = best;
+        }
+        // A parent's slot that its child could not use is free too.
+        let at_last_level = |node: u32| growth.buds[node as usize].depth + 1 >= self.settings.max_depth;
+        let spent = pairs.iter().filter_map(|pair| pair.1).filter(|&(node, _)| at_last_level(node));
+        growth.free_slots.extend(spent.map(|(_, slot)| slot));
+        root_sum.into_inner().into_iter().for_each(|sum| growth.buds[0].sum = sum);
+        Ok(())
+    }
+
+    fn arrival<'g>(&self, growth: &'g Growth, node: u32) -> Arrival<'g> {
+        let bud = &growth.buds[node as usize];
+        let mut features =
+            Cow::from(if node == 0 || growth.judge.can_split(bud.sum) { &growth.features[..] } else { &[] });
+        let level_seed = derive(derive(growth.seed, Draw::Level as u64), bud.depth as u64);
+        let node_seed = derive(bud.seed, Draw::Features as u64);
+        for (share, seed) in
+            [(self.settings.colsample_bylevel, level_seed), (self.settings.colsample_bynode, node_seed)]
+        {
+            if share < 1.0 {
+                features = choose(&features, share, seed).into();
+            }
+        }
+        let least_gain = AtomicU64::new(self.settings.gamma.to_bits());
+        Arrival { node, features, keep_in: growth.slot_of[node as usize], least_gain, best: Mutex::default() }
+    }
+
+    /// Takes one feature's histograms of the summed nodes, derives their siblings', and searches all.
+    fn receive(&self, growth: &Growth, orders: &[Order], feature: usize, histograms: Vec<Histogram>) {
+        let (mut kept, mut scratch) = (lock(&self.kept[feature]), Scratch::default());
+        for (order, histogram) in orders.iter().zip(histograms) {
+            let derived = order.derived.as_ref().map(|(arrival, slot)| {
+                let mut rest = std::mem::take(&mut kept[*slot]);
+                vectorized(
+                    #[inline(always)]
+                    || rest.iter_mut().zip(&histogram).for_each(|(rest, &sum)| *rest = *rest - sum),
+                );
+                (arrival, rest)
+            });
+            for (arrival, histogram) in derived.into_iter().chain([(&order.summed, histogram)]) {
+                if arrival.features.binary_search(&(feature as u32)).is_ok() {
+                    self.search(growth, arrival, feature, &histogram, &mut scratch);
+                }
+                if let Some(slot) = arrival.keep_in {
+                    let slots = kept.len().max(slot + 1);
+                    kept.resize(slots, Vec::new());
+                    kept[slot] = histogram;
+                }
+            }
+        }
+    }
+
+    fn search(
+        &self,
+        growth: &Growth,
+        arrival: &Arrival,
+        feature: usize,
+        histogram: &[Sum],
+        scratch: &mut Scratch,
+    ) {
+        let search = Search {
+            feature: feature as u32,
+            histogram,
+            bounds: growth.buds[arrival.node as usize].bounds,
+            least_gain: f64::from_bits(arrival.least_gain.load(Ordering::Relaxed)),
+        };
+        let found = match self.encoder.features[feature] {
+            Binning::Numbers(_) => growth.judge.split_numbers(&search, scratch),
+            Binning::Categories(_) => growth.judge.split_categories(&search, scratch),
+        };
+        let Some(found) = found else { return };
+        let mut best = lock(&arrival.best);
+        // The first feature wins a tie, whichever thread finds it.
+        if best.as_ref().is_none_or(|best| (found.gain, best.feature) > (best.gain, found.feature)) {
+            arrival.least_gain.store(found.gain.to_bits(), Ordering::Relaxed);
+            *best = Some(found);
+        }
+    }
+}
+
+impl Growth {
+    /// Gives `node` its two children.
+    fn divide(&mut self, node: u32) -> Option<Division> {
+        let left = self.buds.len() as u32;
+        let bud = &mut self.buds[node as usize];
+        let best = bud.best.as_ref()?;
+        let (children, division) =
+            (bud.children(best), Division { node, left, feature: best.feature, rule: best.rule.clone() });
+        bud.left = Some(left);
+        self.buds.extend(children);
+        self.slot_of.extend([None, None]);
+        Some(division)
+    }
+}

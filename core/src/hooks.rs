@@ -1,0 +1,57 @@
+//! How a caller watches and stops a fit.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::{Error, Result};
+
+/// Something that a fit has to tell.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    /// Input is being read.
+    Reading {
+        /// 1 while bins are chosen, 2 while they are written.
+        pass: u8,
+        /// Rows read so far in this pass.
+        rows: u64,
+    },
+    /// A round has ended.
+    Round {
+        /// Counted from 1.
+        round: usize,
+        /// How many there will be, unless early stopping decides.
+        of: Option<usize>,
+        /// The name of the metric.
+        metric: String,
+        /// Its value on the validation rows if there are any, otherwise on the training rows.
+        value: f64,
+    },
+    /// Something in the data looks like a mistake.
+    Hint(String),
+}
+
+/// A function that receives [`Progress`].
+pub type ProgressCallback = Arc<dyn Fn(&Progress) + Send + Sync>;
+
+/// A fit's ties to its caller.
+#[derive(Clone, Default)]
+pub struct Hooks {
+    /// Called as the fit advances.
+    pub progress: Option<ProgressCallback>,
+    /// Once set, the fit ends with [`Error::Cancelled`] within one tree level.
+    pub cancel: Arc<AtomicBool>,
+}
+
+impl Hooks {
+    /// Passes `progress` to the callback, if there is one.
+    pub fn report(&self, progress: &Progress) {
+        if let Some(callback) = &self.progress {
+            callback(progress);
+        }
+    }
+
+    /// Fails if the fit has been cancelled.
+    pub fn check(&self) -> Result<()> {
+        if self.cancel.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,19 @@
+//! The inner loops, and the crate's only `unsafe` code. Every vector path gives the same bits.
+
+#![allow(unsafe_code)]
+
+mod bins;
+pub(crate) mod histogram;
+pub(crate) mod math;
+mod rows;
+mod search;
+mod simd;
+mod strips;
+mod walk;
+
+pub(crate) use bins::{Bins, STRIP, Test};
+pub(crate) use rows::{MAX_BLOCK_ROWS, RowOrder, Rows};
+pub(crate) use search::SearchTable;
+pub use simd::VectorPath;
+pub(crate) use simd::vectorized;
+pub(crate) use walk::{Leaves, Walk};

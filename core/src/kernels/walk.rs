@@ -1,0 +1,197 @@
+//! Finding each row's leaf in one tree, by whichever of three walks is cheapest.
+
+use std::ops::Range;
+
+use super::bins::{Bins, STRIP, Test};
+use super::rows::RowOrder;
+use super::simd::VectorPath;
+use super::strips;
+
+/// An inner node. Leaves are numbered from left to right.
+#[derive(Debug)]
+pub(super) struct Step {
+    pub column: u32,
+    pub first_leaf: u32,
+    /// The first leaf under the right child.
+    pub right_leaf: u32,
+    pub test: Test,
+}
+
+/// A tree, ready to run on binned columns.
+#[derive(Debug, Default)]
+pub(crate) struct Walk {
+    /// In pre-order.
+    steps: Vec<Step>,
+    values: Vec<f32>,
+    /// Steps whose right child has yet to be added.
+    open: Vec<usize>,
+    leaves: usize,
+    /// Cycles per row of the strip walk, on each path.
+    strip_costs: [f32; 3],
+}
+
+/// The leaves that some rows reach, and the space to find them in.
+#[derive(Default)]
+pub(crate) struct Leaves {
+    by_strips: bool,
+    small: Vec<u8>,
+    large: Vec<u32>,
+    order: RowOrder,
+    spare: Vec<u16>,
+}
+
+impl Walk {
+    /// Adds the next node in pre-order, which tests a column of `bins` bins.
+    pub fn push_split(&mut self, column: usize, bins: usize, test: Test) {
+        for (cost, path) in self.strip_costs.iter_mut().zip(VectorPath::ALL) {
+            *cost += strips::cost(path, &test, Bins::width(bins) > 1);
+        }
+        self.open.push(self.steps.len());
+        self.steps.push(Step { column: column as u32, first_leaf: self.leaves as u32, right_leaf: 0, test });
+    }
+
+    /// Adds the next node in pre-order, which is a leaf.
+    pub fn push_leaf(&mut self, value: f32) {
+        self.values.resize((self.leaves + 1).next_power_of_two().max(32), 0.0);
+        self.values[self.leaves] = value;
+        self.leaves += 1;
+        if let Some(parent) = self.open.pop() {
+            self.steps[parent].right_leaf = self.leaves as u32;
+        }
+    }
+
+    /// Whether testing every node on every row beats following each row's own path.
+    pub fn suits_strips(&self, path: VectorPath) -> bool {
+        self.leaves <= 256 && self.strip_costs[path as usize] <= 2.0 * (self.leaves.ilog2() + 2) as f32
+    }
+
+    /// Finds the leaves of `rows`, which start at a multiple of [`STRIP`].
+    pub fn find(&self, columns: &[Bins], rows: Range<usize>, leaves: &mut Leaves) {
+        let path = VectorPath::current();
+        leaves.by_strips = rows.len() >= 16 && self.suits_strips(path);
+        if leaves.by_strips {
+            leaves.small.resize(rows.len().next_multiple_of(STRIP), 0);
+            strips::find_leaves(path, &self.steps, columns, rows.start, &mut leaves.small);
+        } else if rows.len() >= self.leaves.max(16) {
+            self.find_by_partitions(columns, rows, leaves);
+        } else {
+            leaves.large.clear();
+            leaves.large.extend(rows.map(|row| self.leaf_of(columns, row)));
+        }
+    }
+
+    /// Adds the value of each found leaf to its row's score.
+    pub fn add_values(&self, leaves: &Leaves, scores: &mut [f32]) {
+        if leaves.by_strips {
+            return strips::add_values(VectorPath::current(), &self.values, &leaves.small, scores);
+        }
+        for (score, &leaf) in scores.iter_mut().zip(&leaves.large) {
+            *score += self.values[leaf as usize];
+        }
+    }
+
+    fn leaf_of(&self, columns: &[Bins], row: usize) -> u32 {
+        let (mut index, mut reachable) = (0, 0..self.leaves as u32);
+        while reachable.len() > 1 {
+            let step = &self.steps[index];
+            if step.test.turns_right(columns[step.column as usize].get(row)) {
+                index += (step.right_leaf - reachable.start) as usize;
+                reachable.start = step.right_leaf;
+            } else {
+                index += 1;
+                reachable.end = step.right_leaf;
+            }
+        }
+        reachable.start
+    }
+
+    fn find_by_partitions(&self, columns: &[Bins], rows: Range<usize>, leaves: &mut Leaves) {
+        let Leaves { large, order, spare, .. } = leaves;
+        large.resize(rows.len(), 0);
+        order.reset(rows.clone());
+        let mut pending = vec![(0, 0..self.leaves as u32, 0..rows.len())];
+        while let Some((index, reachable, listed)) = pending.pop() {
+            if reachable.len() == 1 || listed.is_empty() {
+                for &row in order.rows(listed).ids() {
+                    large[usize::from(row) - rows.start] = reachable.start;
+                }
+                continue;
+            }
+            let step: &Step = &self.steps[index];
+            let middle = order.partition(listed.clone(), &columns[step.column as usize], &step.test, spare);
+            let right_index = index + (step.right_leaf - reachable.start) as usize;
+            pending.push((right_index, step.right_leaf..reachable.end, middle..listed.end));
+            pending.push((index + 1, reachable.start..step.right_leaf, listed.start..middle));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::derive;
+
+    const BINS: [usize; 4] = [256, 7, 300, 5000];
+    const ROWS: usize = 2 * STRIP;
+
+    /// Adds a random subtree, and sends `rows` down it in the plainest way.
+    fn grow(
+        walk: &mut Walk,
+        leaves: usize,
+        seed: u64,
+        columns: &[Bins],
+        rows: Vec<usize>,
+        expected: &mut [u32],
+    ) {
+        if leaves == 1 {
+            rows.into_iter().for_each(|row| expected[row] = walk.leaves as u32);
+            return walk.push_leaf(walk.leaves as f32);
+        }
+        let pick = |branch: u64, bound: usize| derive(seed, branch) as usize % bound;
+        let column = pick(0, BINS.len());
+        let (limit, missing_right, by_set) = (pick(1, BINS[column] - 1), pick(2, 2) == 1, pick(3, 2) == 1);
+        let right = |bin: usize| match (by_set, missing_right) {
+            (true, _) => pick(10 + bin as u64, 2) == 1,
+            (false, true) => bin == 0 || bin > limit + 1,
+            (false, false) => bin > limit,
+        };
+        let test = match by_set {
+            true => Test::among((0..BINS[column]).filter(|&bin| right(bin))),
+            false => Test::Above { shift: missing_right.into(), limit: limit as u16 },
+        };
+        walk.push_split(column, BINS[column], test);
+        let (rights, lefts) = rows.into_iter().partition(|&row| right(columns[column].get(row).into()));
+        let left_leaves = 1 + pick(4, leaves - 1);
+        grow(walk, left_leaves, derive(seed, 5), columns, lefts, expected);
+        grow(walk, leaves - left_leaves, derive(seed, 6), columns, rights, expected);
+    }
+
+    #[test]
+    fn every_walk_finds_the_same_leaves() {
+        let columns = BINS.map(|bins| {
+            let mut column = Bins::zeros(ROWS, bins);
+            column.write(
+                0,
+                &Vec::from_iter((0..ROWS).map(|row| (derive(bins as u64, row as u64) % bins as u64) as u16)),
+            );
+            column
+        });
+        for (seed, leaves) in [1, 2, 5, 32, 33, 64, 100, 129, 256, 700].into_iter().enumerate() {
+            let (mut walk, mut expected) = (Walk::default(), vec![0; ROWS]);
+            grow(&mut walk, leaves, seed as u64, &columns, (0..ROWS).collect(), &mut expected);
+            assert_eq!(Vec::from_iter((0..ROWS).map(|row| walk.leaf_of(&columns, row))), expected);
+            let mut found = Leaves::default();
+            walk.find_by_partitions(&columns, STRIP..ROWS, &mut found);
+            assert_eq!(found.large, expected[STRIP..]);
+            for path in VectorPath::ALL.into_iter().filter(|_| leaves <= 256) {
+                let (mut found, mut scores) = (vec![0; ROWS], vec![0.5; ROWS - 3]);
+                strips::find_leaves(path, &walk.steps, &columns, 0, &mut found);
+                strips::add_values(path, &walk.values, &found, &mut scores);
+                assert!(
+                    scores.iter().zip(&expected).all(|(&score, &leaf)| score == leaf as f32 + 0.5),
+                    "{path:?}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! A trained model: its encoder, its trees, and the record of its training.
+
+mod evaluation;
+mod file;
+mod forest;
+mod history;
+mod output;
+mod tables;
+mod tree;
+
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::Schema;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+pub use evaluation::{Evaluation, EvaluationSums};
+pub(crate) use forest::Forest;
+use forest::Scorer;
+pub(crate) use history::{History, Measures};
+pub use output::Output;
+pub(crate) use tree::{Node, Rule, Split, Tree};
+
+use crate::encode::{Encoder, Target};
+use crate::error::refuse;
+use crate::names::require_column;
+use crate::objective::Objective;
+use crate::{Input, Result};
+
+/// Rows are predicted in slices of at most this many.
+const SLICE: usize = 8192;
+
+/// A trained model. It never changes, and clones share it.
+#[derive(Clone)]
+pub struct Model {
+    shared: Arc<Shared>,
+    /// Not saved, so that equal models make equal files.
+    seconds: Option<f64>,
+}
+
+struct Shared {
+    contents: Contents,
+    /// The classes, in the label's type.
+    classes: Option<ArrayRef>,
+    scorer: OnceLock<Scorer>,
+    fingerprint: OnceLock<u64>,
+}
+
+/// All that a model file holds.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Contents {
+    pub encoder: Arc<Encoder>,
+    pub target: Arc<Target>,
+    pub objective: Objective,
+    pub body: Body,
+    pub history: History,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Body {
+    Forest(Forest),
+}
+
+impl Model {
+    /// Checks everything that prediction relies on.
+    pub(crate) fn new(contents: Contents) -> Result<Self> {
+        let Contents { encoder, target, objective, body: Body::Forest(forest), history } = &contents;
+        let classes = target.class_count();
+        let suits_label = match objective {
+            Objective::Logistic => classes == Some(2),
+            _ => objective.classifies() == classes.is_some() && classes.is_none_or(|classes| classes >= 2),
+        };
+        if !suits_label || !target.center.is_finite() {
+            refuse!(ModelFile, "its objective does not suit its label");
+        }
+        encoder.validate()?;
+        forest.validate(encoder, objective.outputs(classes))?;
+        history.validate(classes)?;
+        let classes = target.classes.as_ref().map(|classes| classes.array()).transpose()?;
+        let shared = Shared { contents, classes, scorer: OnceLock::new(), fingerprint: OnceLock::new() };
+        Ok(Self { shared: Arc::new(shared), seconds: None })
+    }
+
+    pub(crate) fn contents(&self) -> &Contents {
+        &self.shared.contents
+    }
+
+    pub(crate) fn forest(&self) -> &Forest {
+        let Body::Forest(forest) = &self.contents().body;
+        forest
+    }
+
+    /// Records how long the fit took, for [`summary`](Self::summary).
+    pub fn with_seconds(self, seconds: f64) -> Self {
+        Self { seconds: Some(seconds), ..self }
+    }
+
+    /// The columns that prediction needs, in training order.
+    pub fn inputs(&self) -> &[Input] {
+        &self.contents().encoder.inputs
+    }
+
+    /// A hash of the model's file, equal for equal models.
+    pub fn fingerprint(&self) -> u64 {
+        *self.shared.fingerprint.get_or_init(|| xxhash_rust::xxh3::xxh3_64(&self.to_bytes()))
+    }
+
+    /// For each row: its class, in the label's type, or its value. Features are found by name.
+    pub fn predict(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        self.predict_batch(Output::Prediction, batch)
+    }
+
+    /// The probability of the positive class, or else a struct with that of each class.
+    pub fn predict_proba(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        self.predict_batch(Output::Probability, batch)
+    }
+
+    /// The raw score; past two classes, a struct with that of each class.
+    pub fn predict_margin(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        self.predict_batch(Output::Margin, batch)
+    }
+
+    /// Any kind of prediction, with features found by name. A large batch uses the rayon pool.
+    pub fn predict_batch(&self, output: Output, batch: &RecordBatch) -> Result<ArrayRef> {
+        let positions = self.find_inputs(batch.schema_ref())?;
+        let columns = Vec::from_iter(positions.into_iter().map(|position| batch.column(position).clone()));
+        self.predict_slices(output, &columns, true)
+    }
+
+    /// Any kind of prediction from `columns` in the order of [`inputs`](Self::inputs), on the calling thread.
+    pub fn predict_columns(&self, output: Output, columns: &[ArrayRef]) -> Result<ArrayRef> {
+        self.predict_slices(output, columns, false)
+    }
+
+    fn find_inputs(&self, schema: &Schema) -> Result<Vec<usize>> {
+        let find = |(position, input): (usize, &Input)| match schema.fields().get(position) {
+            // The usual case, which spares a wide model a search per feature.
+            Some(field) if field.name() == input.name() => Ok(position),
+            _ => require_column(schema, input.name(), "feature"),
+        };
+        self.inputs().iter().enumerate().map(find).collect()
+    }
+
+    fn predict_slices(&self, output: Output, columns: &[ArrayRef], in_parallel: bool) -> Result<ArrayRef> {
+        if columns.len() != self.inputs().len()
+            || columns.iter().any(|column| column.len() != columns[0].len())
+        {
+            refuse!(Column, "the model needs {} columns of one length", self.inputs().len());
+        }
+        self.inputs().iter().zip(columns).try_for_each(|(input, column)| input.check(column.data_type()))?;
+        let rows = columns[0].len();
+        if rows <= SLICE {
+            return self.present(output, &self.scores(columns)?);
+        }
+        let slice = |number: usize| {
+            let (start, rows) = (number * SLICE, SLICE.min(rows - number * SLICE));
+            self.present(
+                output,
+                &self.scores(&Vec::from_iter(columns.iter().map(|column| column.slice(start, rows))))?,
+            )
+        };
+        let numbers = 0..rows.div_ceil(SLICE);
+        let slices: Result<Vec<_>> = if in_parallel {
+            numbers.into_par_iter().map(slice).collect()
+        } else {
+            numbers.map(slice).collect()
+        };
+        Ok(arrow::compute::concat(&Vec::from_iter(slices?.iter().map(AsRef::as_ref)))?)
+    }
+
+    /// The scores of at most a slice of rows, by output.
+    fn scores(&self, columns: &[ArrayRef]) -> Result<Vec<Vec<f32>>> {
+        let encoder = &self.contents().encoder;
+        self.shared.scorer.get_or_init(|| Scorer::new(self.forest(), encoder)).scores(
+            self.forest(),
+            encoder,
+            columns,
+        )
+    }
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Contents { target, objective, history, .. } = self.contents();
+        let mut model = f.debug_struct("Model");
+        model
+            .field("label", &target.label)
+            .field("objective", &objective.name())
+            .field("rounds", &history.rounds)
+            .finish()
+    }
+}

@@ -1,0 +1,123 @@
+//! Options as users write them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The value of an option.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Value {
+    /// `true` or `false`.
+    Bool(bool),
+    /// A whole number.
+    Int(i64),
+    /// Any other number.
+    Float(f64),
+    /// A string.
+    Text(String),
+    /// `[a, b]`.
+    List(Vec<Value>),
+    /// `{name: value}`.
+    Map(Vec<(String, Value)>),
+}
+
+impl Value {
+    pub(crate) fn number(&self) -> Option<f64> {
+        match *self {
+            Self::Int(int) => Some(int as f64),
+            Self::Float(float) => Some(float),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
+    /// A list's items; anything else is a list of one.
+    pub(crate) fn items(&self) -> &[Value] {
+        if let Self::List(items) = self { items } else { std::slice::from_ref(self) }
+    }
+}
+
+/// Writes the value as SQL.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Bool(flag) => write!(f, "{flag}"),
+            Self::Int(int) => write!(f, "{int}"),
+            Self::Float(float) => write!(f, "{float}"),
+            Self::Text(text) => write!(f, "'{}'", text.replace('\'', "''")),
+            Self::List(items) => {
+                write!(f, "[{}]", Vec::from_iter(items.iter().map(Self::to_string)).join(", "))
+            }
+            Self::Map(entries) => {
+                let entries =
+                    entries.iter().map(|(name, value)| format!("{}: {value}", crate::names::quoted(name)));
+                write!(f, "{{{}}}", Vec::from_iter(entries).join(", "))
+            }
+        }
+    }
+}
+
+macro_rules! value_from {
+    ($($source:ty => $convert:expr),* $(,)?) => {$(
+        impl From<$source> for Value {
+            fn from(source: $source) -> Self {
+                $convert(source)
+            }
+        }
+    )*};
+}
+
+value_from! {
+    bool => Value::Bool,
+    i64 => Value::Int,
+    i32 => |int: i32| Value::Int(int.into()),
+    u32 => |int: u32| Value::Int(int.into()),
+    usize => |int: usize| i64::try_from(int).map_or(Value::Float(int as f64), Value::Int),
+    f64 => Value::Float,
+    String => Value::Text,
+    &str => |text: &str| Value::Text(text.to_owned()),
+}
+
+impl<T: Into<Value>> From<Vec<T>> for Value {
+    fn from(items: Vec<T>) -> Self {
+        Self::List(items.into_iter().map(Into::into).collect())
+    }
+}
+
+impl<T: Into<Value>, const N: usize> From<[T; N]> for Value {
+    fn from(items: [T; N]) -> Self {
+        Vec::from(items).into()
+    }
+}
+
+/// Named values, not yet checked. [`Params::parse`](crate::Params::parse) checks them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Options(pub(super) Vec<(String, Value)>);
+
+impl Options {
+    /// No options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets an option, replacing any earlier value under that name.
+    pub fn set(&mut self, name: impl Into<String>, value: impl Into<Value>) {
+        let name = name.into();
+        self.0.retain(|(other, _)| *other != name);
+        self.0.push((name, value.into()));
+    }
+
+    /// [`set`](Self::set), for chaining.
+    pub fn with(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.set(name, value);
+        self
+    }
+
+    /// Appends an option. One that is given twice is refused when the options are checked.
+    pub fn push(&mut self, name: impl Into<String>, value: impl Into<Value>) {
+        self.0.push((name.into(), value.into()));
+    }
+}

@@ -1,0 +1,226 @@
+//! Findings about labels and weights, and the task that follows from them.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
+
+use super::Roles;
+use super::features::CategoryCounts;
+use crate::encode::{Categories, Classes, MAX_CLASSES, MAX_LABEL, MAX_WEIGHT, NumberType, Numbers, Target};
+use crate::error::refuse;
+use crate::names::quoted;
+use crate::objective::Objective;
+use crate::{Result, Value};
+
+/// Integer labels with more than two and at most this many values could be classes or amounts.
+const AMBIGUOUS_UP_TO: usize = 20;
+
+/// How many rows have each fault or trait.
+#[derive(Clone, Copy)]
+enum Tally {
+    Null,
+    Nan,
+    TooLarge,
+    Fractional,
+    BadWeight,
+    PositiveWeight,
+}
+const TALLIES: usize = Tally::PositiveWeight as usize + 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LabelSummary {
+    tallies: [u64; TALLIES],
+    least: f64,
+    greatest: f64,
+    /// `None` once there are too many values to be classes.
+    classes: Option<CategoryCounts>,
+}
+
+impl Default for LabelSummary {
+    fn default() -> Self {
+        Self {
+            tallies: [0; TALLIES],
+            least: f64::MAX,
+            greatest: f64::MIN,
+            classes: Some(CategoryCounts::default()),
+        }
+    }
+}
+
+impl LabelSummary {
+    pub fn add(&mut self, roles: &Roles, batch: &RecordBatch) -> Result<()> {
+        let column = batch.column(roles.label.position);
+        let nulls = column.logical_null_count();
+        self.tallies[Tally::Null as usize] += nulls as u64;
+        if !Categories::is_text(column.data_type()) {
+            let values = Numbers::read(column)?.to_floats();
+            self.tally(Tally::Nan, &values, f64::is_nan);
+            self.tallies[Tally::Nan as usize] -= nulls as u64;
+            self.tally(Tally::TooLarge, &values, |x| x.abs() > MAX_LABEL);
+            self.tally(Tally::Fractional, &values, |x| x as i64 as f64 != x);
+            self.least = values.iter().fold(self.least, |least, &x| if x < least { x } else { least });
+            self.greatest =
+                values.iter().fold(self.greatest, |greatest, &x| if x > greatest { x } else { greatest });
+        }
+        if roles.params.0.objective().is_some_and(|objective| !objective.classifies()) {
+            self.classes = None;
+        }
+        if let Some(classes) = &mut self.classes {
+            classes.add(&Categories::read(column)?);
+        }
+        self.classes.take_if(|classes| classes.values.len() > MAX_CLASSES);
+        if let Some(weight) = &roles.weight {
+            let weights = Numbers::read(batch.column(weight.position))?.to_floats();
+            self.tally(Tally::BadWeight, &weights, |x| !(0.0..=MAX_WEIGHT).contains(&x));
+            self.tally(Tally::PositiveWeight, &weights, |x| x as f32 > 0.0);
+        }
+        Ok(())
+    }
+
+    fn tally(&mut self, tally: Tally, values: &[f64], counts: impl Fn(f64) -> bool) {
+        self.tallies[tally as usize] += values.iter().filter(|&&x| counts(x)).count() as u64;
+    }
+
+    fn count(&self, tally: Tally) -> u64 {
+        self.tallies[tally as usize]
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.tallies.iter_mut().zip(other.tallies).for_each(|(tally, other)| *tally += other);
+        (self.least, self.greatest) = (self.least.min(other.least), self.greatest.max(other.greatest));
+        match (&mut self.classes, &other.classes) {
+            (Some(classes), Some(others)) => classes.merge(others),
+            (classes, _) => *classes = None,
+        }
+        self.classes.take_if(|classes| classes.values.len() > MAX_CLASSES);
+    }
+
+    /// Refuses bad labels and weights, and decides whether the label is a class or a number.
+    pub fn target(&self, roles: &Roles) -> Result<Target> {
+        self.check(roles)?;
+        let data_type: DataType = roles.label_type.parse()?;
+        let classes =
+            if self.classifies(roles, &data_type)? { Some(self.classes(roles, &data_type)?) } else { None };
+        if classes.is_none() && roles.params.0.has("positive_class") {
+            refuse!(Option, "positive_class needs a label of two classes, and this is a regression");
+        }
+        let nearest_zero = if self.least > 0.0 { self.least } else { self.greatest.min(0.0) };
+        let is_narrow = classes.is_none() && self.greatest - self.least < nearest_zero.abs() / 16.0;
+        Ok(Target {
+            label: roles.label.name.clone(),
+            weight: roles.weight.as_ref().map(|weight| weight.name.clone()),
+            classes,
+            center: if is_narrow { nearest_zero } else { 0.0 },
+        })
+    }
+
+    fn check(&self, roles: &Roles) -> Result<()> {
+        let label = quoted(&roles.label.name);
+        let (nulls, nans) = (self.count(Tally::Null), self.count(Tally::Nan));
+        if nulls + nans > 0 {
+            let (what, clause) = match nans {
+                0 => ("NULL", format!("{label} IS NOT NULL")),
+                _ => ("NULL or NaN", format!("NOT isnan({label})")),
+            };
+            return Err(bad_rows("label", &label, what, nulls + nans, &clause));
+        } else if self.count(Tally::TooLarge) > 0 {
+            let (what, clause) =
+                (format!("infinite or beyond {MAX_LABEL:e}"), format!("abs({label}) <= {MAX_LABEL:e}"));
+            return Err(bad_rows("label", &label, &what, self.count(Tally::TooLarge), &clause));
+        }
+        let Some(weight) = roles.weight.as_ref().map(|weight| quoted(&weight.name)) else { return Ok(()) };
+        if self.count(Tally::BadWeight) > 0 {
+            let what = format!("NULL, NaN, negative or beyond {MAX_WEIGHT:e}");
+            let clause = format!("{weight} BETWEEN 0 AND {MAX_WEIGHT:e}");
+            return Err(bad_rows("weight", &weight, &what, self.count(Tally::BadWeight), &clause));
+        } else if self.count(Tally::PositiveWeight) == 0 {
+            refuse!(Data, "the weight {weight} is 0 in every row");
+        }
+        Ok(())
+    }
+
+    fn classifies(&self, roles: &Roles, data_type: &DataType) -> Result<bool> {
+        let label = quoted(&roles.label.name);
+        let is_text = Categories::is_text(data_type);
+        let values = self.classes.as_ref().map_or(usize::MAX, |classes| classes.values.len());
+        let is_integer = NumberType::of(data_type).is_some_and(|number| number.scale == Some(0));
+        Ok(match roles.params.0.objective() {
+            Some(objective) if is_text && !objective.classifies() => {
+                refuse!(
+                    Option,
+                    "the objective '{}' needs a numeric label, and {label} is a string",
+                    objective.name()
+                )
+            }
+            Some(objective) => objective.classifies(),
+            None if is_text || data_type == &DataType::Boolean || values == 2 => true,
+            None if is_integer && (3..=AMBIGUOUS_UP_TO).contains(&values) => refuse!(
+                Option,
+                "the label {label} has {values} integer values, which could be classes or amounts: give \
+                 objective = 'multi:softprob' or objective = 'reg:squarederror'"
+            ),
+            None => false,
+        })
+    }
+
+    fn classes(&self, roles: &Roles, data_type: &DataType) -> Result<Classes> {
+        let label = quoted(&roles.label.name);
+        let is_text = Categories::is_text(data_type);
+        let Some(counts) = &self.classes else {
+            refuse!(
+                Data,
+                "the label {label} has more than {MAX_CLASSES} values, which is the limit for classes"
+            );
+        };
+        let mut names = Vec::from_iter(counts.values.values());
+        let number = |name: &[u8]| {
+            String::from_utf8_lossy(name).parse::<f64>().ok().filter(|_| !is_text).unwrap_or(0.0)
+        };
+        names.sort_by(|a, b| number(a).total_cmp(&number(b)).then(a.cmp(b)));
+        let objective = roles.params.0.objective();
+        if names.len() == 1 {
+            let only = Classes::new(data_type, names.into_iter().collect(), false).text(0);
+            refuse!(Data, "the label {label} is {only} in every row, and classification needs two classes");
+        } else if names.len() > 2 && objective == Some(Objective::Logistic) {
+            let instead = if self.count(Tally::Fractional) > 0 && !is_text {
+                "a regression"
+            } else {
+                "'multi:softprob'"
+            };
+            refuse!(
+                Option,
+                "'binary:logistic' needs two classes, and the label {label} has {}: use {instead}",
+                names.len()
+            );
+        }
+        let Some(positive) = roles.params.0.0.get("positive_class") else {
+            return Ok(Classes::new(data_type, names.iter().collect(), names.len() == 2 && !is_text));
+        };
+        if names.len() > 2 {
+            refuse!(Option, "positive_class needs a label of two classes, and {label} has {}", names.len());
+        }
+        let wanted = match positive {
+            Value::Bool(flag) if !is_text => u8::from(*flag).to_string(),
+            Value::Text(text) => text.clone(),
+            other => other.to_string(),
+        };
+        let classes = Classes::new(data_type, names.iter().collect(), true);
+        match (0..2).find(|&class| names[class] == wanted.as_bytes() || classes.text(class) == wanted) {
+            Some(0) => Ok(Classes::new(data_type, names.iter().rev().collect(), true)),
+            Some(_) => Ok(classes),
+            None => refuse!(
+                Option,
+                "positive_class = {positive} is not a class: {label} is '{}' or '{}'",
+                classes.text(0),
+                classes.text(1)
+            ),
+        }
+    }
+}
+
+fn bad_rows(role: &str, name: &str, what: &str, rows: u64, clause: &str) -> crate::Error {
+    let (plural, them) = if rows == 1 { ("", "it") } else { ("s", "them") };
+    crate::Error::Data(format!(
+        "the {role} {name} is {what} in {rows} row{plural}; drop {them} with WHERE {clause}"
+    ))
+}

@@ -1,0 +1,124 @@
+//! The first pass over the rows, which chooses bins, vocabularies and classes. What it finds does
+//! not depend on the order of the rows, or on how they are split into batches or among machines.
+
+mod features;
+mod labels;
+mod roles;
+mod sample;
+mod summary;
+
+use std::sync::Mutex;
+
+use arrow::array::RecordBatch;
+use arrow::compute::{filter_record_batch, not};
+use arrow::datatypes::Schema;
+
+use features::InputSummary;
+pub(crate) use labels::LabelSummary;
+pub(crate) use roles::{Roles, RowHashes, slices};
+use sample::RowSample;
+pub use summary::{Census, Encoding, Summary};
+
+use crate::dataset::DatasetBuilder;
+use crate::memory::Reservation;
+use crate::sync::{lock, unwrap_lock};
+use crate::{DataParams, Memory, Result};
+
+/// The first of two passes over a training set. Many threads may [`add`](Self::add) at once.
+pub struct Survey {
+    roles: Roles,
+    /// Each part has its own lock, so threads pass through them one behind the other.
+    inputs: Vec<Mutex<InputSummary>>,
+    labels: Mutex<LabelSummary>,
+    sample: Mutex<RowSample>,
+    census: Mutex<Census>,
+    /// Category counts grow with the data, so a refusal is an error.
+    counts_memory: Mutex<(usize, Reservation)>,
+    /// The sample is small and bounded. If the pool refuses it, the pass goes on, to end with an
+    /// error that can say how much the whole job needs.
+    sample_memory: Mutex<Reservation>,
+}
+
+impl Survey {
+    /// Finds the columns that `params` names in `schema`. Every other column is a feature.
+    pub fn new(schema: &Schema, params: &DataParams, memory: &Memory) -> Result<Self> {
+        let roles = Roles::new(schema, params)?;
+        Ok(Self {
+            inputs: roles.inputs.iter().map(|input| Mutex::new(InputSummary::new(input))).collect(),
+            labels: Mutex::default(),
+            sample: Mutex::new(RowSample::new(roles.inputs.len(), params.max_bin())),
+            census: Mutex::default(),
+            counts_memory: Mutex::new((0, memory.nothing())),
+            sample_memory: Mutex::new(memory.nothing()),
+            roles,
+        })
+    }
+
+    /// Takes in some rows, on the calling thread.
+    pub fn add(&self, batch: &RecordBatch) -> Result<()> {
+        self.roles.check(batch)?;
+        for batch in slices(batch) {
+            match self.roles.validation_flags(&batch)? {
+                None => self.add_rows(&batch, false)?,
+                Some(flags) => {
+                    self.add_rows(&filter_record_batch(&batch, &not(&flags)?)?, false)?;
+                    self.add_rows(&filter_record_batch(&batch, &flags)?, true)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Rows that are only for validation have no say in bins and vocabularies.
+    fn add_rows(&self, batch: &RecordBatch, for_validation: bool) -> Result<()> {
+        let (cells, hashes) = self.roles.read(batch)?;
+        let mut grown = 0;
+        for ((summary, input), cells) in self.inputs.iter().zip(&self.roles.inputs).zip(&cells) {
+            let Some(cells) = cells else { continue };
+            let mut summary = lock(summary);
+            summary.set_width(input, cells.len())?;
+            if !for_validation {
+                grown += summary.add(cells, self.roles.params.max_bin());
+            }
+        }
+        if !for_validation {
+            let mut sample = lock(&self.sample);
+            sample.add(&hashes, &cells);
+            lock(&self.sample_memory).try_resize(sample.heap_bytes());
+        }
+        lock(&self.labels).add(&self.roles, batch)?;
+        lock(&self.census).count(&hashes);
+        let (bytes, reservation) = &mut *lock(&self.counts_memory);
+        *bytes += grown;
+        reservation.resize(*bytes, "counting the categories read so far")
+    }
+
+    /// A hash of each row that is equal for rows that training cannot tell apart. Rows with equal
+    /// hashes must be given to the same [`DatasetBuilder`].
+    pub fn row_hashes(&self, batch: &RecordBatch) -> Result<Vec<u64>> {
+        self.roles.check(batch)?;
+        slices(batch)
+            .map(|batch| Ok(self.roles.read(&batch)?.1))
+            .collect::<Result<Vec<_>>>()
+            .map(|parts| parts.concat())
+    }
+
+    /// What was found, to be merged with the findings on other machines.
+    pub fn into_summary(self) -> Summary {
+        Summary {
+            roles: self.roles,
+            inputs: self.inputs.into_iter().map(unwrap_lock).collect(),
+            labels: unwrap_lock(self.labels),
+            sample: unwrap_lock(self.sample).compacted(),
+            census: unwrap_lock(self.census),
+        }
+    }
+
+    /// Ends the pass on a single machine, and reserves the memory for the second.
+    pub fn finish(self) -> Result<DatasetBuilder> {
+        let memory = lock(&self.sample_memory).memory().clone();
+        let summary = self.into_summary();
+        let census = summary.census();
+        DatasetBuilder::new(summary.into_encoding()?, census, &memory)
+    }
+}

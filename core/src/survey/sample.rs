@@ -1,0 +1,124 @@
+//! The distinct rows with the smallest hashes, and how often each occurs: a random sample that is
+//! the same in whatever order the rows come.
+
+use arrow::datatypes::i256;
+use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::features::LargeValues;
+use crate::encode::{Cells, MISSING};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct RowSample {
+    /// Each kept hash's place in `counts` and in the columns.
+    places: HashMap<u64, u32>,
+    counts: Vec<u64>,
+    /// By input and element, the digests of numbers. Rows past a column's end are missing.
+    columns: Vec<Vec<Vec<i64>>>,
+    large: LargeValues,
+    /// No row with a greater hash can be in the sample.
+    ceiling: u64,
+    max_bin: usize,
+}
+
+impl RowSample {
+    pub fn new(inputs: usize, max_bin: usize) -> Self {
+        let (places, counts, large) = Default::default();
+        Self { places, counts, columns: vec![Vec::new(); inputs], large, ceiling: u64::MAX, max_bin }
+    }
+
+    /// 128 rows a bin, or down to 32 for wide data. It can only fall as vectors' widths become known.
+    fn size(&self) -> usize {
+        let features: usize = self.columns.iter().map(Vec::len).sum();
+        let bins = self.max_bin.clamp(256, 2048);
+        ((2 << 20) / features.max(1)).clamp(32 * bins, 128 * bins)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let cells: usize = self.columns.iter().flatten().map(Vec::capacity).sum();
+        (cells + self.counts.capacity()) * 8 + self.places.allocation_size()
+    }
+
+    pub fn add(&mut self, hashes: &[u64], inputs: &[Option<Vec<Cells>>]) {
+        let known = self.counts.len();
+        let new_rows = self.admit(hashes.iter().map(|&hash| (hash, 1)));
+        for (columns, features) in self.columns.iter_mut().zip(inputs) {
+            for (element, cells) in features.iter().flatten().enumerate() {
+                let Cells::Numbers(numbers) = cells else { continue };
+                column_of(columns, element, known).extend(new_rows.iter().map(|&row| numbers.digest(row)));
+                new_rows.iter().for_each(|&row| self.large.note(numbers, row));
+            }
+        }
+        if self.counts.len() >= self.size() * 3 / 2 {
+            self.compact();
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        let known = self.counts.len();
+        self.ceiling = self.ceiling.min(other.ceiling);
+        let new_rows = self.admit(other.hashes().into_iter().zip(other.counts));
+        for (columns, others) in self.columns.iter_mut().zip(other.columns) {
+            for (element, other) in others.iter().enumerate() {
+                let digests = new_rows.iter().map(|&row| other.get(row).copied().unwrap_or(MISSING));
+                column_of(columns, element, known).extend(digests);
+            }
+        }
+        self.large.merge(other.large);
+        self.compact();
+    }
+
+    /// Counts rows, and returns those that are new to the sample.
+    fn admit(&mut self, rows: impl Iterator<Item = (u64, u64)>) -> Vec<usize> {
+        let mut new_rows = Vec::new();
+        for (row, (hash, count)) in rows.enumerate().filter(|(_, (hash, _))| *hash <= self.ceiling) {
+            let place = *self.places.entry(hash).or_insert_with(|| {
+                new_rows.push(row);
+                self.counts.push(0);
+                self.counts.len() as u32 - 1
+            });
+            self.counts[place as usize] += count;
+        }
+        new_rows
+    }
+
+    fn hashes(&self) -> Vec<u64> {
+        let mut hashes = vec![0; self.counts.len()];
+        self.places.iter().for_each(|(&hash, &place)| hashes[place as usize] = hash);
+        hashes
+    }
+
+    fn compact(&mut self) {
+        let hashes = self.hashes();
+        if hashes.len() > self.size() {
+            self.ceiling = self.ceiling.min(*hashes.clone().select_nth_unstable(self.size() - 1).1);
+        }
+        let kept = Vec::from_iter((0..hashes.len()).filter(|&place| hashes[place] <= self.ceiling));
+        self.places.clear();
+        self.places.extend(kept.iter().enumerate().map(|(place, &old)| (hashes[old], place as u32)));
+        self.counts = kept.iter().map(|&old| self.counts[old]).collect();
+        for column in self.columns.iter_mut().flatten() {
+            column.resize(hashes.len(), MISSING);
+            kept.iter().enumerate().for_each(|(place, &old)| column[place] = column[old]);
+            column.truncate(kept.len());
+        }
+    }
+
+    pub fn compacted(mut self) -> Self {
+        self.compact();
+        self
+    }
+
+    /// A feature's distinct values in order, with their counts.
+    pub fn sorted(&self, input: usize, element: usize) -> Vec<(i256, u64)> {
+        let digests = self.columns[input].get(element).into_iter().flatten().copied();
+        self.large.sorted(digests.zip(self.counts.iter().copied()))
+    }
+}
+
+/// The column of `element`, filled up to `rows` rows.
+fn column_of(columns: &mut Vec<Vec<i64>>, element: usize, rows: usize) -> &mut Vec<i64> {
+    columns.resize(columns.len().max(element + 1), Vec::new());
+    columns[element].resize(rows, MISSING);
+    &mut columns[element]
+}
