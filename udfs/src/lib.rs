@@ -1,1 +1,63 @@
-//! x
+//! Serves Bowyer models in any DataFusion session.
+//!
+//! [`install`] adds the `predict` functions, the metric aggregates and the model table functions.
+//! Nothing here trains or stores a model: the `bowyer` crate does that.
+//!
+//! ```no_run
+//! use std::sync::Arc;
+//!
+//! use bowyer_udfs::{Model, ModelRegistry};
+//! use datafusion::prelude::SessionContext;
+//!
+//! # async fn serve() -> Result<(), Box<dyn std::error::Error>> {
+//! let models = Arc::new(ModelRegistry::new());
+//! models.insert("late", Model::from_bytes(&std::fs::read("models/late.bowyer")?)?);
+//!
+//! let ctx = bowyer_udfs::install(SessionContext::new(), models);
+//! ctx.sql("SELECT predict_proba('late') FROM flights").await?.show().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod metrics;
+mod model_ext;
+mod model_tables;
+mod predict;
+mod registry;
+
+use std::sync::Arc;
+
+pub use bowyer_core::{Model, Output};
+use datafusion::error::DataFusionError;
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::prelude::SessionContext;
+
+pub use metrics::metric_functions;
+pub use model_ext::ModelExt;
+pub use predict::BoundPredict;
+use predict::{BindModels, UnboundPredict};
+pub use registry::{ModelRegistry, ModelSource, match_model_name};
+
+/// Adds Bowyer's functions to a session. They find models by name in `models`.
+pub fn install(ctx: SessionContext, models: Arc<dyn ModelSource>) -> SessionContext {
+    let session_id = ctx.session_id();
+    let mut state = ctx.into_state_builder().with_session_id(session_id);
+    let rules = &mut state.analyzer().get_or_insert_default().rules;
+    rules.retain(|rule| rule.name() != BindModels.name());
+    // Type coercion must see the bound calls.
+    rules.insert(0, Arc::new(BindModels));
+
+    let ctx = SessionContext::new_with_state(state.build());
+    for output in Output::ALL.iter().copied() {
+        ctx.register_udf(UnboundPredict::by_name(Arc::clone(&models), output).into());
+    }
+    for metric in metric_functions() {
+        ctx.register_udaf(metric);
+    }
+    model_tables::register(&ctx, &models);
+    ctx
+}
+
+fn planning_error(error: bowyer_core::Error) -> DataFusionError {
+    DataFusionError::Plan(error.to_string())
+}
