@@ -1,0 +1,87 @@
+//! What can go wrong.
+
+use arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+use datafusion::sql::sqlparser::parser::ParserError;
+
+/// A result with Bowyer's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. Its message is complete, causes included, and ready to show to a user.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Options, data or a model were refused, or a fit was cancelled or ran out of memory.
+    #[error(transparent)]
+    Model(#[from] bowyer_core::Error),
+
+    /// A query could not be parsed, planned or run.
+    #[error(transparent)]
+    DataFusion(#[from] DataFusionError),
+
+    /// Batches could not be read or spooled.
+    #[error(transparent)]
+    Arrow(#[from] ArrowError),
+
+    /// The store holds no model of this name.
+    #[error("model '{name}' does not exist")]
+    UnknownModel {
+        /// The name that was asked for.
+        name: String,
+    },
+
+    /// The store already holds a model of this name.
+    #[error("model '{name}' already exists. Use CREATE OR REPLACE MODEL to replace it")]
+    ModelExists {
+        /// The name that is taken.
+        name: String,
+    },
+
+    /// A model's name could not be a file's name.
+    #[error(
+        "{name:?} cannot name a model: a name has 1 to 200 bytes, no slash or control character, \
+         and no leading dot"
+    )]
+    ModelName {
+        /// The refused name.
+        name: String,
+    },
+
+    /// A model file or the model store could not be read or written.
+    #[error("cannot access '{location}': {cause}")]
+    Storage {
+        /// The path or URL.
+        location: String,
+        /// The object store's error.
+        cause: Box<object_store::Error>,
+    },
+
+    /// A file does not hold a valid model.
+    #[error("cannot load '{location}': {cause}")]
+    ModelFile {
+        /// The path or URL.
+        location: String,
+        /// What is wrong with the file.
+        cause: bowyer_core::Error,
+    },
+
+    /// A model statement was run in a plain DataFusion session.
+    #[error("this session has no model store: call with_bowyer() on it first")]
+    NotInstalled,
+}
+
+impl From<ParserError> for Error {
+    fn from(error: ParserError) -> Self {
+        Self::DataFusion(error.into())
+    }
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::DataFusion(error) => error,
+            Error::UnknownModel { .. } | Error::ModelName { .. } => Self::Plan(error.to_string()),
+            other => Self::External(Box::new(other)),
+        }
+    }
+}

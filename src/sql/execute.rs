@@ -1,0 +1,126 @@
+//! Runs the model statements.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampMillisecondArray, UInt64Array};
+use bowyer_core::Model;
+use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::planner::IdentNormalizer;
+use datafusion::sql::sqlparser::ast::Ident;
+use object_store::ObjectStoreExt;
+
+use super::{Format, IfExists, Kind, Origin, Statement};
+use crate::load::{Query, for_each_batch};
+use crate::session::Extension;
+use crate::store::{ModelStore, storage_error};
+use crate::threads::blocking;
+use crate::{Error, Gbdt, Result, tables};
+
+impl Statement {
+    pub(crate) async fn execute(self, ctx: &SessionContext) -> Result<DataFrame> {
+        let session = Session { ctx, bowyer: Extension::of(ctx)? };
+        let store = &session.bowyer.store;
+        store.expire();
+        let rows = match self.0 {
+            Kind::DataFusion(statement) => return Ok(tables::execute(ctx, statement).await?),
+            Kind::Create { name, if_exists, origin } => session.create(name, if_exists, origin).await?,
+            Kind::Show => Some(list_models(store).await?),
+            Kind::Describe { name } => Some(session.model(name).await?.describe()),
+            Kind::Drop { name, if_exists } => match store.delete(&session.normalize(name)).await {
+                Ok(()) => None,
+                Err(Error::UnknownModel { .. }) if if_exists => None,
+                Err(error) => return Err(error),
+            },
+            Kind::Export { name, location, format } => {
+                session.export(&session.model(name).await?, &location, format).await?;
+                None
+            }
+            Kind::Evaluate { name, query } => {
+                let model = session.model(name).await?;
+                Some(evaluate(&model, tables::execute(ctx, query).await?).await?)
+            }
+        };
+        Ok(match rows {
+            Some(rows) => ctx.read_batch(rows)?,
+            None => DataFrame::new(ctx.state(), LogicalPlanBuilder::empty(false).build()?),
+        })
+    }
+}
+
+struct Session<'a> {
+    ctx: &'a SessionContext,
+    bowyer: Arc<Extension>,
+}
+
+impl Session<'_> {
+    /// Folds an unquoted name's case as the session does for tables.
+    fn normalize(&self, name: Ident) -> String {
+        let folds_case = self.ctx.copied_config().options().sql_parser.enable_ident_normalization;
+        IdentNormalizer::new(folds_case).normalize(name)
+    }
+
+    async fn model(&self, name: Ident) -> Result<Model> {
+        self.bowyer.store.get(&self.normalize(name)).await
+    }
+
+    /// The new model's summary, or nothing if an old model was kept.
+    async fn create(&self, name: Ident, if_exists: IfExists, origin: Origin) -> Result<Option<RecordBatch>> {
+        let (store, name) = (&self.bowyer.store, self.normalize(name));
+        let created = async {
+            // Learn of a taken name or an unreachable store before training, not after.
+            if store.contains(&name).await? && if_exists != IfExists::Replace {
+                return Err(Error::ModelExists { name: name.clone() });
+            }
+            let model = self.obtain(origin).await?;
+            store.put(&name, model.clone(), if_exists).await?;
+            Ok(model)
+        };
+        match created.await {
+            Err(Error::ModelExists { .. }) if if_exists == IfExists::Keep => Ok(None),
+            other => Ok(Some(other?.summary())),
+        }
+    }
+
+    async fn obtain(&self, origin: Origin) -> Result<Model> {
+        match origin {
+            Origin::Training { options, query } => {
+                let estimator = Gbdt::with(options, self.bowyer.progress.clone());
+                estimator.fit(tables::execute(self.ctx, query).await?).await
+            }
+            Origin::Model(name) => self.model(name).await,
+            Origin::File { location, format } => {
+                let (store, path) = tables::locate(&self.ctx.runtime_env(), &location)?;
+                let bytes = async { store.get(&path).await?.bytes().await };
+                let bytes = bytes.await.map_err(storage_error(&location))?;
+                blocking(move || format.read(&bytes).map_err(|cause| Error::ModelFile { location, cause }))
+                    .await
+            }
+        }
+    }
+
+    async fn export(&self, model: &Model, location: &str, format: Format) -> Result<()> {
+        let (store, path) = tables::locate(&self.ctx.runtime_env(), location)?;
+        store.put(&path, format.write(model)?.into()).await.map_err(storage_error(location))?;
+        Ok(())
+    }
+}
+
+async fn evaluate(model: &Model, frame: DataFrame) -> Result<RecordBatch> {
+    let query = Query::plan(frame).await?;
+    let evaluation = model.evaluation(&query.schema())?;
+    let evaluation =
+        for_each_batch(query.execute()?, evaluation, |evaluation, batch| Ok(evaluation.add(&batch)?)).await?;
+    blocking(move || Ok(evaluation.finish()?)).await
+}
+
+async fn list_models(store: &ModelStore) -> Result<RecordBatch> {
+    let models = store.list().await?;
+    let names = StringArray::from_iter_values(models.keys());
+    let sizes = UInt64Array::from_iter_values(models.values().map(|file| file.size));
+    let times = models.values().map(|file| file.last_modified.timestamp_millis());
+    let times = TimestampMillisecondArray::from_iter_values(times).with_timezone_utc();
+    let columns: [(_, ArrayRef); 3] =
+        [("name", Arc::new(names)), ("bytes", Arc::new(sizes)), ("modified", Arc::new(times))];
+    Ok(RecordBatch::try_from_iter(columns)?)
+}

@@ -1,0 +1,36 @@
+//! The model statements.
+
+mod execute;
+mod formats;
+mod options;
+mod parse;
+
+use bowyer_core::Options;
+use datafusion::sql::parser::Statement as DataFusionStatement;
+use datafusion::sql::sqlparser::ast::Ident;
+
+use crate::store::IfExists;
+use formats::Format;
+
+/// One parsed statement: Bowyer's or DataFusion's. [`ml_execute`](crate::BowyerContext::ml_execute) runs it.
+#[derive(Debug, Clone)]
+pub struct Statement(Kind);
+
+#[derive(Debug, Clone)]
+enum Kind {
+    DataFusion(DataFusionStatement),
+    Create { name: Ident, if_exists: IfExists, origin: Origin },
+    Drop { name: Ident, if_exists: bool },
+    Show,
+    Describe { name: Ident },
+    Export { name: Ident, location: String, format: Format },
+    Evaluate { name: Ident, query: DataFusionStatement },
+}
+
+/// Where `CREATE MODEL` gets its model.
+#[derive(Debug, Clone)]
+enum Origin {
+    Training { options: Options, query: DataFusionStatement },
+    File { location: String, format: Format },
+    Model(Ident),
+}

@@ -1,0 +1,232 @@
+//! Named models in an object store, one file each.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::{Duration, Instant};
+
+use bowyer_core::Model;
+use bowyer_udfs::{ModelSource, match_model_name};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::{DataFusionError, Result as DataFusionResult};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use object_store::Error::{AlreadyExists, NotFound, NotModified};
+use object_store::memory::InMemory;
+use object_store::path::Path;
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use tokio::runtime::Runtime;
+use url::Url;
+
+use crate::{Error, Result, tables};
+
+const EXTENSION: &str = ".bowyer";
+const LONGEST_NAME: usize = 200;
+
+/// How long one check of a file answers a query's many questions about types.
+const PLANNING_TIME: Duration = Duration::from_secs(1);
+
+/// DataFusion plans synchronously, so a lookup blocks its thread. All requests run here, where neither
+/// they nor the connections that they share can be waiting for that thread.
+static REQUESTS: LazyLock<Runtime> = LazyLock::new(|| {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder
+        .worker_threads(1)
+        .thread_name("bowyer-store")
+        .enable_all()
+        .build()
+        .expect("a thread can be started")
+});
+
+/// What to do about a name that is taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfExists {
+    Fail,
+    Keep,
+    Replace,
+}
+
+/// Clones share one cache. Every read asks the store whether the cached model is still current.
+#[derive(Debug, Clone)]
+pub(crate) struct ModelStore {
+    files: Arc<dyn ObjectStore>,
+    folder: Path,
+    /// As the user wrote it, for messages.
+    location: String,
+    cache: Arc<Mutex<HashMap<String, Cached>>>,
+}
+
+#[derive(Debug, Clone)]
+struct Cached {
+    model: Model,
+    e_tag: Option<String>,
+    /// When the query that is being planned checked it.
+    checked: Option<Instant>,
+}
+
+impl ModelStore {
+    pub fn in_memory() -> Self {
+        Self::new(Arc::new(InMemory::new()), Path::default(), "memory")
+    }
+
+    pub fn open(runtime: &RuntimeEnv, location: &str) -> Result<Self> {
+        // A client that is set up on demand stays private, and with it its connections: see `REQUESTS`.
+        let is_registered =
+            Url::parse(location).is_ok_and(|url| runtime.object_store_registry.get_store(&url).is_ok());
+        let private = RuntimeEnv::default();
+        let (files, folder) = tables::locate(if is_registered { runtime } else { &private }, location)?;
+        Ok(Self::new(files, folder, location))
+    }
+
+    fn new(files: Arc<dyn ObjectStore>, folder: Path, location: &str) -> Self {
+        Self { files, folder, location: location.trim_end_matches('/').to_owned(), cache: Arc::default() }
+    }
+
+    /// The model called `name`: exactly, or else the only one that differs just in case.
+    pub async fn get(&self, name: &str) -> Result<Model> {
+        if let Some(model) = self.read(name).await? {
+            return Ok(model);
+        }
+        let unknown = || Error::UnknownModel { name: name.to_owned() };
+        let models = self.list().await?;
+        let names: Vec<&str> = models.keys().map(String::as_str).collect();
+        let stored_name = match_model_name(&names, name).map_err(|_| unknown())?;
+        self.read(stored_name).await?.ok_or_else(unknown)
+    }
+
+    async fn read(&self, name: &str) -> Result<Option<Model>> {
+        let path = self.path(name)?;
+        let cached = self.cache().get(name).cloned();
+        let options = GetOptions::new().with_if_none_match(cached.as_ref().and_then(|old| old.e_tag.clone()));
+        let download = self.request(|files| async move {
+            let file = files.get_opts(&path, options).await?;
+            Ok((file.meta.e_tag.clone(), file.bytes().await?))
+        });
+        match (download.await, cached) {
+            (Ok((e_tag, bytes)), _) => {
+                let model = Model::from_bytes(&bytes)
+                    .map_err(|cause| Error::ModelFile { location: self.location_of(name), cause })?;
+                self.cache().insert(name.to_owned(), Cached { model: model.clone(), e_tag, checked: None });
+                Ok(Some(model))
+            }
+            (Err(NotModified { .. }), Some(cached)) => Ok(Some(cached.model)),
+            (Err(NotFound { .. }), _) => {
+                self.cache().remove(name);
+                Ok(None)
+            }
+            (Err(cause), _) => Err(storage_error(&self.location_of(name))(cause)),
+        }
+    }
+
+    pub async fn contains(&self, name: &str) -> Result<bool> {
+        let path = self.path(name)?;
+        match self.request(|files| async move { files.head(&path).await }).await {
+            Ok(_) => Ok(true),
+            Err(NotFound { .. }) => Ok(false),
+            Err(cause) => Err(storage_error(&self.location_of(name))(cause)),
+        }
+    }
+
+    /// Writes atomically: readers see the old model or the new one.
+    pub async fn put(&self, name: &str, model: Model, if_exists: IfExists) -> Result<()> {
+        let (path, bytes) = (self.path(name)?, model.to_bytes());
+        let mode = if if_exists == IfExists::Replace { PutMode::Overwrite } else { PutMode::Create };
+        match self
+            .request(|files| async move { files.put_opts(&path, bytes.into(), mode.into()).await })
+            .await
+        {
+            Ok(written) => {
+                self.expire();
+                self.cache().insert(name.to_owned(), Cached { model, e_tag: written.e_tag, checked: None });
+                Ok(())
+            }
+            Err(AlreadyExists { .. }) => Err(Error::ModelExists { name: name.to_owned() }),
+            Err(cause) => Err(storage_error(&self.location_of(name))(cause)),
+        }
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        // Some stores report success for a file that was never there.
+        if !self.contains(name).await? {
+            return Err(Error::UnknownModel { name: name.to_owned() });
+        }
+        let path = self.path(name)?;
+        let deleted = self.request(|files| async move { files.delete(&path).await }).await;
+        self.cache().remove(name);
+        deleted.map_err(storage_error(&self.location_of(name)))
+    }
+
+    /// Each model's file, by name.
+    pub async fn list(&self) -> Result<BTreeMap<String, ObjectMeta>> {
+        let folder = self.folder.clone();
+        let listing =
+            self.request(|files| async move { files.list_with_delimiter(Some(&folder)).await }).await;
+        let named =
+            |file: ObjectMeta| Some((file.location.filename()?.strip_suffix(EXTENSION)?.to_owned(), file));
+        let files = listing.map_err(storage_error(&self.location))?.objects;
+        Ok(files.into_iter().filter_map(named).filter(|(name, _)| self.path(name).is_ok()).collect())
+    }
+
+    /// Makes the next query check every model that it plans with.
+    pub fn expire(&self) {
+        self.cache().values_mut().for_each(|cached| cached.checked = None);
+    }
+
+    fn path(&self, name: &str) -> Result<Path> {
+        let stays_inside = !name.contains(['/', '\\']) && !name.starts_with('.');
+        let is_valid =
+            stays_inside && (1..=LONGEST_NAME).contains(&name.len()) && !name.contains(char::is_control);
+        let path = Path::parse(format!("{}/{name}{EXTENSION}", self.folder));
+        path.ok().filter(|_| is_valid).ok_or_else(|| Error::ModelName { name: name.to_owned() })
+    }
+
+    fn location_of(&self, name: &str) -> String {
+        format!("{}/{name}{EXTENSION}", self.location)
+    }
+
+    fn cache(&self) -> MutexGuard<'_, HashMap<String, Cached>> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn request<T, F>(&self, send: impl FnOnce(Arc<dyn ObjectStore>) -> F) -> object_store::Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = object_store::Result<T>> + Send + 'static,
+    {
+        let task = {
+            let _on_requests = REQUESTS.enter();
+            SpawnedTask::spawn(send(Arc::clone(&self.files)))
+        };
+        task.join_unwind().await?
+    }
+
+    fn get_blocking(&self, name: &str) -> DataFusionResult<Model> {
+        let (store, name) = (self.clone(), name.to_owned());
+        let (sender, receiver) = mpsc::channel();
+        REQUESTS.spawn(async move { _ = sender.send(store.get(&name).await) });
+        Ok(receiver.recv().map_err(|error| DataFusionError::External(error.into()))??)
+    }
+}
+
+impl ModelSource for ModelStore {
+    fn current(&self, name: &str) -> DataFusionResult<Model> {
+        // This query is done with types, so the next question about them comes from another.
+        self.expire();
+        self.get_blocking(name)
+    }
+
+    fn recent(&self, name: &str) -> DataFusionResult<Model> {
+        if let Some(cached) = self.cache().get(name)
+            && cached.checked.is_some_and(|checked| checked.elapsed() < PLANNING_TIME)
+        {
+            return Ok(cached.model.clone());
+        }
+        let model = self.get_blocking(name)?;
+        if let Some(cached) = self.cache().get_mut(name) {
+            cached.checked = Some(Instant::now());
+        }
+        Ok(model)
+    }
+}
+
+pub(crate) fn storage_error(location: &str) -> impl FnOnce(object_store::Error) -> Error {
+    move |cause| Error::Storage { location: location.to_owned(), cause: Box::new(cause) }
+}

@@ -1,0 +1,36 @@
+//! Moves work off tokio's threads.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use bowyer_core::{Error as ModelError, Hooks};
+
+use crate::Result;
+
+/// Runs a short job on rayon. The job, and all that it holds, is dropped before its result arrives.
+pub(crate) fn on_rayon<T: Send + 'static>(
+    job: impl FnOnce() -> T + Send + 'static,
+) -> impl Future<Output = T> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    rayon::spawn(move || _ = sender.send(catch_unwind(AssertUnwindSafe(job))));
+    async { receiver.await.expect("rayon runs every job").unwrap_or_else(|panic| resume_unwind(panic)) }
+}
+
+/// Runs a long job, which enters rayon by itself, on a thread that may block.
+pub(crate) async fn blocking<T: Send + 'static>(
+    job: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    match tokio::task::spawn_blocking(job).await.map_err(|error| error.try_into_panic()) {
+        Ok(result) => result,
+        Err(Ok(panic)) => resume_unwind(panic),
+        Err(Err(_runtime_is_shutting_down)) => Err(ModelError::Cancelled.into()),
+    }
+}
+
+/// Stops the jobs that were given these hooks when the future that started them is dropped.
+pub(crate) struct CancelOnDrop(pub Hooks);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel.store(true, std::sync::atomic::Ordering::Relaxed);
+    }
+}
