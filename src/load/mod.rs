@@ -7,6 +7,7 @@ mod memory;
 mod pass;
 mod query;
 mod replay;
+mod row_groups;
 mod spool;
 mod streams;
 

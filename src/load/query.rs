@@ -15,7 +15,14 @@ use datafusion::physical_plan::{
 };
 use datafusion::prelude::DataFrame;
 
+use super::row_groups::limit_reads;
 use super::{Input, Reread};
+
+/// What readers may hold of any input.
+const READ_AHEAD: usize = 96 << 20;
+
+/// What they may hold besides: training takes about this much only once loading is over.
+const SPARE_BYTES_PER_ROW: usize = 15;
 
 /// Stands in for the width of strings and lists in estimates: one view.
 const VARIABLE_WIDTH: usize = 16;
@@ -24,6 +31,8 @@ pub(crate) struct Query {
     plan: Arc<dyn ExecutionPlan>,
     task: Arc<TaskContext>,
     is_rereadable: bool,
+    /// An estimate.
+    rows: Option<usize>,
 }
 
 impl Query {
@@ -45,7 +54,9 @@ impl Query {
         }
         let reads_a_stream =
             plan.exists(|node| Ok(node.children().is_empty() && !node.is::<DataSourceExec>()))?;
-        Ok(Self { plan, task: state.task_ctx(), is_rereadable: is_plain && !reads_a_stream })
+        let statistics = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new()).ok();
+        let rows = statistics.and_then(|statistics| statistics.num_rows.get_value().copied());
+        Ok(Self { plan, task: state.task_ctx(), is_rereadable: is_plain && !reads_a_stream, rows })
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -58,23 +69,28 @@ impl Query {
 
     /// Starts every partition. Each run reads the files that were listed at planning.
     pub fn execute(&self) -> Result<Vec<SendableRecordBatchStream>> {
-        execute_stream_partitioned(Arc::clone(&self.plan), Arc::clone(&self.task))
+        // No bins exist yet, so readers can have their byte a cell.
+        self.execute_within(self.schema().fields().len().max(SPARE_BYTES_PER_ROW))
+    }
+
+    fn execute_within(&self, bytes_per_row: usize) -> Result<Vec<SendableRecordBatchStream>> {
+        let mut plan = Arc::clone(&self.plan);
+        if self.is_rereadable {
+            let read_ahead = self.rows.unwrap_or(0).saturating_mul(bytes_per_row).saturating_add(READ_AHEAD);
+            plan = reset_plan_states(limit_reads(plan, read_ahead)?)?;
+        }
+        execute_stream_partitioned(plan, Arc::clone(&self.task))
     }
 
     pub(super) fn into_input(self) -> Result<Input> {
-        let (schema, bytes, partitions) = (self.schema(), self.estimated_bytes(), self.execute()?);
-        let reread = self.is_rereadable.then(|| -> Reread {
-            Box::new(move || Ok(Self { plan: reset_plan_states(self.plan)?, ..self }.execute()?))
-        });
-        Ok(Input { schema, partitions, reread, bytes })
-    }
-
-    fn estimated_bytes(&self) -> Option<usize> {
-        let statistics = StatisticsContext::new().compute(self.plan.as_ref(), &StatisticsArgs::new()).ok()?;
-        let schema = self.schema();
+        let (schema, partitions) = (self.schema(), self.execute()?);
         let widths =
             schema.fields().iter().map(|field| field.data_type().primitive_width().unwrap_or(VARIABLE_WIDTH));
-        Some(statistics.num_rows.get_value()?.saturating_mul(widths.sum()))
+        let bytes = self.rows.map(|rows| rows.saturating_mul(widths.sum()));
+        let reread = self
+            .is_rereadable
+            .then(|| -> Reread { Box::new(move || Ok(self.execute_within(SPARE_BYTES_PER_ROW)?)) });
+        Ok(Input { schema, partitions, reread, bytes })
     }
 }
 
