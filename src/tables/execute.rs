@@ -11,11 +11,12 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
 use datafusion::physical_plan::collect;
 use datafusion::prelude::{DataFrame, SessionContext};
-use datafusion::sql::parser::{CopyToSource, Statement};
-use datafusion::sql::sqlparser::ast::{ObjectName, ObjectNamePart, visit_relations_mut};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
+use datafusion::sql::sqlparser::ast::{ObjectName, ObjectNamePart, Value, visit_relations_mut};
 use object_store::ObjectStore;
 use url::Url;
 
+use super::format::{Format, extensions};
 use super::held_writes::{HeldWrites, lock};
 use super::location::Location;
 use super::stores::{access_error, find_or_connect};
@@ -45,6 +46,7 @@ fn resolve_paths(ctx: &SessionContext, statement: &mut Statement) -> Result<()> 
                 CopyToSource::Relation(name) => mark_as_path(ctx, name),
                 CopyToSource::Query(query) => _ = visit_relations_mut(query.as_mut(), mark),
             }
+            follow_extension(copy);
             copy.target = Location::parse(&copy.target)?.url().into();
         }
         Statement::CreateExternalTable(_) | Statement::Reset(_) => {}
@@ -61,6 +63,23 @@ fn mark_as_path(ctx: &SessionContext, name: &mut ObjectName) {
         && !ctx.table_exist(TableReference::bare(name.value.as_str())).unwrap_or(false)
     {
         name.value.insert_str(0, "./");
+    }
+}
+
+/// Writes `a.csv.gz` or `a.tsv` as its name says, unless the statement says otherwise.
+fn follow_extension(copy: &mut CopyToStatement) {
+    let Some(format) = Format::of_path(&copy.target) else { return };
+    if !copy.stored_as.get_or_insert_with(|| format.name().into()).eq_ignore_ascii_case(format.name()) {
+        return;
+    }
+    let (extension, compression) = extensions(&copy.target);
+    let compression = compression.filter(|_| matches!(format, Format::Csv | Format::Json));
+    let delimiter = (extension.as_deref() == Some("tsv")).then_some("\t");
+    // Of two values for one option, the later wins.
+    for (key, value) in [("compression", compression), ("delimiter", delimiter)] {
+        if let Some(value) = value {
+            copy.options.insert(0, (key.into(), Value::SingleQuotedString(value.into())));
+        }
     }
 }
 
@@ -82,7 +101,8 @@ async fn write_atomically(ctx: &SessionContext, plan: &LogicalPlan) -> Result<Da
 
     let held = std::mem::take(&mut *lock(&stores.held));
     for (url, store) in held {
-        store.publish().await.map_err(|error| access_error(&url, error))?;
+        let target = if let LogicalPlan::Copy(copy) = plan { &copy.output_url } else { &url };
+        store.publish().await.map_err(|error| access_error(target, error))?;
     }
     if batches.is_empty() {
         let nothing = EmptyRelation { produce_one_row: false, schema: Arc::clone(plan.schema()) };

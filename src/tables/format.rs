@@ -72,7 +72,7 @@ pub(super) fn compression(file: &File) -> Option<&'static str> {
 }
 
 /// `a.CSV.gz` has the extension `csv` and the compression `gzip`.
-fn extensions(path: &str) -> (Option<String>, Option<&'static str>) {
+pub(super) fn extensions(path: &str) -> (Option<String>, Option<&'static str>) {
     let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
     let (name, compression) = [(".gz", "gzip"), (".bz2", "bzip2"), (".xz", "xz"), (".zst", "zstd")]
         .into_iter()

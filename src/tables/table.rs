@@ -1,5 +1,6 @@
 //! A table that lists its files anew for each scan, and reads them with DataFusion's own scan nodes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -125,6 +126,7 @@ impl FileTable {
         let (groups, statistics) =
             compute_all_files_statistics(groups, Arc::clone(schema.table_schema()), collected, false)?;
 
+        let readable = schema.table_schema().fields().clone();
         let scan =
             FileScanConfigBuilder::new(self.sources[0].base.store_url.clone(), format.file_source(schema))
                 .with_file_groups(groups)
@@ -136,15 +138,18 @@ impl FileTable {
                 .await;
         };
 
-        // The optimizer moves this projection into the scan, which then parses only what it needs.
-        let scan = format.create_physical_plan(state, scan.build()).await?;
-        let scanned = DFSchema::try_from(scan.schema())?;
         columns.extend(partitions.iter().map(|column| ident(column.name())));
-        let output =
-            projection.cloned().unwrap_or_else(|| (0..columns.len()).collect()).into_iter().map(|i| {
-                let name = self.schema.table_schema().field(i).name().clone();
-                Ok((state.create_physical_expr(columns[i].clone(), &scanned)?, name))
-            });
+        let wanted = projection.cloned().unwrap_or_else(|| (0..columns.len()).collect());
+        let used: HashSet<&str> =
+            wanted.iter().flat_map(|&i| columns[i].column_refs()).map(|column| column.name()).collect();
+        let read = (0..readable.len()).filter(|&i| used.contains(readable[i].name().as_str())).collect();
+        let scan =
+            format.create_physical_plan(state, scan.with_projection_indices(Some(read))?.build()).await?;
+        let scanned = DFSchema::try_from(scan.schema())?;
+        let output = wanted.into_iter().map(|i| {
+            let name = self.schema.table_schema().field(i).name().clone();
+            Ok((state.create_physical_expr(columns[i].clone(), &scanned)?, name))
+        });
         Ok(Arc::new(ProjectionExec::try_new(output.collect::<Result<Vec<_>>>()?, scan)?))
     }
 }
