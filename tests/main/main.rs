@@ -1,9 +1,19 @@
 //! The integration tests: one binary, because each links all of DataFusion.
 
+#[cfg(all(feature = "cli", unix))]
+mod cli;
+#[cfg(feature = "cli")]
+mod command;
+mod copy;
+mod csv;
 mod estimator;
 mod examples;
 mod loading;
 mod metrics;
 mod model_store;
+#[cfg(feature = "cli")]
+mod s3;
+mod scratch;
 mod slt;
 mod support;
+mod tables;

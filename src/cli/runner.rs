@@ -1,0 +1,85 @@
+//! Runs statements in one session, and prints their results.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bowyer::{BowyerContext, Config, Statement};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use tokio::runtime::Runtime;
+
+use super::args::{Args, Format};
+use super::failure::Failure;
+use super::output;
+use super::progress::Reporter;
+
+/// How long a stopped statement's tasks get to remove their temporary files and uploads.
+const CLEANUP_TIME: Duration = Duration::from_millis(100);
+
+pub struct Runner {
+    runtime: Runtime,
+    ctx: SessionContext,
+    reporter: Arc<Reporter>,
+    format: Format,
+}
+
+impl Runner {
+    pub fn start(args: &Args) -> Result<Self, Failure> {
+        let threads = args.threads.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+        let no_threads = |cause: &dyn std::error::Error| Failure::about("cannot start threads", cause);
+        rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build_global()
+            .map_err(|cause| no_threads(&cause))?;
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+        let runtime = runtime.map_err(|cause| no_threads(&cause))?;
+
+        let mut environment = RuntimeEnvBuilder::new();
+        if let Some(limit) = args.memory_limit {
+            environment = environment.with_memory_limit(limit, 1.0);
+        }
+        let settings = SessionConfig::new().with_target_partitions(threads).with_information_schema(true);
+        let reporter = Arc::new(Reporter::default());
+        let mut config = Config::new().models(&args.models);
+        if !args.quiet {
+            let reporter = Arc::clone(&reporter);
+            config = config.progress(move |progress| reporter.show(progress));
+        }
+        let ctx = SessionContext::new_with_config_rt(settings, environment.build_arc()?)
+            .with_bowyer_config(config)?;
+        Ok(Self { runtime, ctx, reporter, format: args.format })
+    }
+
+    /// Runs the statements in order, until one fails or Ctrl-C drops it.
+    pub fn run(&self, statements: Vec<Statement>) -> Result<(), Failure> {
+        let script = async {
+            for statement in statements {
+                let result = {
+                    let _showing = self.reporter.begin();
+                    self.ctx.ml_execute(statement).await?
+                };
+                output::print(result.execute_stream().await?, self.format).await?;
+                // Lets Ctrl-C in between statements that never wait.
+                tokio::task::yield_now().await;
+            }
+            Ok(())
+        };
+        self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                Ok(()) = tokio::signal::ctrl_c() => Err(Failure::Interrupted),
+                result = script => result,
+            }
+        })
+    }
+
+    pub fn stop(self, failed: bool) {
+        if failed {
+            std::thread::sleep(CLEANUP_TIME);
+        }
+        drop(self.ctx);
+        self.runtime.shutdown_timeout(Duration::from_secs(1));
+    }
+}
