@@ -5,16 +5,16 @@ use std::sync::{Arc, Mutex};
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::{ScalarValue, internal_datafusion_err};
+use datafusion::common::{ScalarValue, internal_datafusion_err, plan_datafusion_err};
 use datafusion::datasource::file_format::FileFormat;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::prelude::{Expr, cast, ident, lit};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStore};
 
 use super::csv;
-use super::format::{Format, compression};
+use super::format::{Format, compression, literal};
 use super::held_writes::lock;
 use super::listing::File;
 
@@ -93,13 +93,26 @@ impl Inspector {
             forget_replaced_footer(state, &file.meta);
             let format = self.file_format(state, &options)?;
             let schema = format.infer_schema(state, store, std::slice::from_ref(&file.meta)).await;
-            let context = || format!("Cannot read '{}' as {}", file.name, self.format.name());
-            Inspection { schema: schema.map_err(|error| error.context(context()))?, csv: None }
+            Inspection { schema: schema.map_err(|error| self.unreadable(file, error))?, csv: None }
         });
         if matches!(self.format, Format::Csv | Format::Json) {
             lock(&self.known).insert(file.name.clone(), (file.meta.clone(), Arc::clone(&inspection)));
         }
         Ok(inspection)
+    }
+
+    fn unreadable(&self, file: &File, error: DataFusionError) -> DataFusionError {
+        // Arrow's own message would quote the whole array.
+        if ["found Array", "parsing a list"].iter().any(|sign| error.to_string().contains(sign)) {
+            return plan_datafusion_err!(
+                "Cannot read '{}': its lines are not JSON objects.\nIf it is one array of objects:\n  \
+                 SET datafusion.optimizer.repartition_file_scans = false; \
+                 CREATE EXTERNAL TABLE t STORED AS JSON LOCATION {} OPTIONS ('newline_delimited' 'false');",
+                file.name,
+                literal(&self.location)
+            );
+        }
+        error.context(format!("Cannot read '{}' as {}", file.name, self.format.name()))
     }
 
     /// How to get the columns of `table` out of `file`.

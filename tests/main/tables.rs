@@ -139,6 +139,17 @@ async fn a_json_key_that_appears_late_is_a_column() {
 }
 
 #[tokio::test]
+async fn a_json_array_is_refused_with_the_statement_that_reads_it() {
+    for content in ["[{\"x\":1},{\"x\":2}]", "[\n{\"x\":1},\n{\"x\":2}\n]"] {
+        let scratch = Scratch::new();
+        scratch.write("a.json", content);
+        let message = scratch.fails("SELECT * FROM '$dir/a.json'", &["one array"]).await;
+        let statement = message.lines().last().unwrap();
+        assert_eq!(scratch.rows(&format!("{statement} SELECT x FROM t")).await, ["1", "2"]);
+    }
+}
+
+#[tokio::test]
 async fn a_declared_table_starts_empty_and_takes_inserts() {
     for format in ["PARQUET", "CSV"] {
         let scratch = Scratch::new();
