@@ -24,6 +24,9 @@ pub enum Error {
     /// Bytes are not a whole, valid model.
     #[error("cannot read the model: {0}")]
     ModelFile(String),
+    /// A checkpoint cannot be read, written or resumed from.
+    #[error("{0}")]
+    Checkpoint(String),
     /// The memory pool refused a reservation.
     #[error("not enough memory: {purpose} needs {}{}", mebibytes(*.needed), beside_limit(*.limit))]
     OutOfMemory {

@@ -33,6 +33,14 @@ pub enum Progress {
 /// A function that receives [`Progress`].
 pub type ProgressCallback = Arc<dyn Fn(&Progress) + Send + Sync>;
 
+/// Where a fit keeps its state, so that it can be resumed. Both methods may block.
+pub trait Checkpoints: Send + Sync {
+    /// The state that was last saved, if any.
+    fn load(&self) -> Result<Option<Vec<u8>>>;
+    /// Replaces the state atomically.
+    fn save(&self, state: Vec<u8>) -> Result<()>;
+}
+
 /// A fit's ties to its caller.
 #[derive(Clone, Default)]
 pub struct Hooks {
@@ -40,6 +48,8 @@ pub struct Hooks {
     pub progress: Option<ProgressCallback>,
     /// Once set, the fit ends with [`Error::Cancelled`] within one tree level.
     pub cancel: Arc<AtomicBool>,
+    /// The place that [`Params::checkpoint`](crate::Params::checkpoint) names.
+    pub checkpoints: Option<Arc<dyn Checkpoints>>,
 }
 
 impl Hooks {

@@ -25,8 +25,10 @@
 //! # Ok::<(), bowyer_core::Error>(())
 //! ```
 
+mod checkpoint;
 mod dataset;
 mod encode;
+mod envelope;
 mod error;
 mod gbdt;
 mod hooks;
@@ -45,7 +47,7 @@ pub use dataset::{Dataset, DatasetBuilder};
 pub use encode::Input;
 pub use error::{Error, Result};
 pub use gbdt::{Command, Reply, Shard, Shards, train, train_on};
-pub use hooks::{Hooks, Progress, ProgressCallback};
+pub use hooks::{Checkpoints, Hooks, Progress, ProgressCallback};
 pub use kernels::VectorPath;
 pub use memory::{Memory, MemoryPool};
 pub use model::{Evaluation, EvaluationSums, Model, Output};

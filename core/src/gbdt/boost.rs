@@ -2,11 +2,14 @@
 
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 use super::command::{Answer, Holdout, Job, Request, out_of_step};
 use super::fixed_point::Magnitudes;
 use super::grow::Grower;
 use super::settings::Settings;
 use super::{Command, Shard, Shards};
+use crate::checkpoint::Checkpointer;
 use crate::error::refuse;
 use crate::metric::LabelSums;
 use crate::model::{Body, Contents, Forest, History, Measures, Tree};
@@ -27,13 +30,18 @@ pub fn train_on(
 ) -> Result<Model> {
     let started = Instant::now();
     let settings = Settings::resolve(params, encoding)?;
-    let mut booster = Booster { shards, encoding, settings: &settings, hooks };
-    let mut run = booster.run(settings.holdout, settings.rounds, settings.patience)?;
-    let rounds = if settings.patience.is_some() { run.best_round } else { run.log.len() - 1 };
-    let log = std::mem::take(&mut run.log);
-    run.forest.trees.truncate(rounds * settings.outputs);
+    let (checkpointer, resumed) = Checkpointer::open(hooks, params, encoding)?;
+    let mut booster = Booster { shards, encoding, settings: &settings, hooks, checkpointer };
+    let mut run: Run = resumed.unwrap_or_default();
+    if run.chosen.is_none() {
+        booster.run(&mut run, settings.holdout, settings.rounds, settings.patience)?;
+        let rounds = if settings.patience.is_some() { run.best_round } else { run.log.len() - 1 };
+        run.forest.trees.truncate(if settings.refit { 0 } else { rounds * settings.outputs });
+        run = Run { chosen: Some((rounds, run.log)), forest: run.forest, ..Run::default() };
+    }
+    let (rounds, log) = run.chosen.clone().unwrap_or_default();
     if settings.refit {
-        run = booster.run(Holdout::Nothing, rounds, None)?;
+        booster.run(&mut run, Holdout::Nothing, rounds, None)?;
     }
     let history = History {
         rows: encoding.census.rows,
@@ -54,15 +62,18 @@ struct Booster<'a> {
     encoding: &'a Encoding,
     settings: &'a Settings,
     hooks: &'a Hooks,
+    checkpointer: Checkpointer,
 }
 
 /// What the learner has of a series of rounds. The shards' state can be rebuilt from it.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Run {
     forest: Forest,
     /// Entry 0 measures the base scores, and entry `r` round `r`.
     log: Vec<Measures>,
     best_round: usize,
+    /// During a refit: the number of rounds, and the log of the run that chose it.
+    chosen: Option<(usize, Vec<Measures>)>,
 }
 
 /// What the shards have said of their present state.
@@ -72,17 +83,17 @@ struct Standing {
 }
 
 impl Booster<'_> {
-    fn run(&mut self, holdout: Holdout, rounds: usize, patience: Option<usize>) -> Result<Run> {
+    fn run(&mut self, run: &mut Run, holdout: Holdout, rounds: usize, patience: Option<usize>) -> Result<()> {
         let settings = self.settings;
         let job = Job { objective: settings.objective, metrics: settings.metrics.clone(), holdout };
-        let (mut run, mut standing, mut grower) = (Run::default(), None, None);
+        let (mut standing, mut grower) = (None, None);
         while run.log.len() <= rounds
             && patience.is_none_or(|patience| run.log.len() <= run.best_round + patience)
         {
             self.hooks.check()?;
             let is_local = self.shards.local().is_some();
             let mut step = || match standing.take() {
-                None => self.catch_up(&job, &mut run),
+                None => self.catch_up(&job, run),
                 Some(standing) => {
                     // After the shards' own reservation, since this one can do with less.
                     let grower = grower.get_or_insert_with(|| {
@@ -92,7 +103,7 @@ impl Booster<'_> {
                             .map_or(Memory::unlimited(), |shard| shard.data().memory().clone());
                         Grower::new(&self.encoding.encoder, settings, self.hooks, &memory)
                     });
-                    self.add_round(grower, standing, &mut run, patience.is_none().then_some(rounds))
+                    self.add_round(grower, standing, run, patience.is_none().then_some(rounds))
                 }
             };
             // Inside the pool, handing out work wakes no thread. Leaving it each round lets fits take turns.
@@ -100,8 +111,9 @@ impl Booster<'_> {
                 Err(Error::ShardsReloaded) => {}
                 outcome => standing = Some(outcome?),
             }
+            self.checkpointer.save_if_due(run)?;
         }
-        Ok(run)
+        Ok(())
     }
 
     /// Brings the shards to the end of `run`, which may not have begun.

@@ -73,7 +73,7 @@ impl DataParams {
     /// `positive_class`, and an `objective` that says whether the label is a class or a number.
     pub fn parse(options: &Options) -> Result<Self> {
         let params = Params::parse(options)?;
-        if let Some(name) = params.given.0.keys().find(|name| !params.data.0.has(name)) {
+        if let Some(name) = Given::parse(options)?.0.keys().find(|name| !params.data.0.has(name)) {
             refuse!(Option, "{name} is an option of a fit, not of a dataset");
         }
         Ok(params.data)
@@ -120,6 +120,8 @@ pub struct Params {
     /// Those that decide how rows are read.
     pub data: DataParams,
     pub(crate) given: Given,
+    /// Apart from the rest, since it is no part of the model.
+    checkpoint: Option<String>,
 }
 
 impl Params {
@@ -128,15 +130,22 @@ impl Params {
         Self::new(Given::parse(options)?)
     }
 
-    fn new(given: Given) -> Result<Self> {
+    /// Where the fit is to keep its state. The caller passes that place in
+    /// [`Hooks::checkpoints`](crate::Hooks::checkpoints).
+    pub fn checkpoint(&self) -> Option<&str> {
+        self.checkpoint.as_deref()
+    }
+
+    fn new(mut given: Given) -> Result<Self> {
         if given.has("validation") && given.has("validation_fraction") {
             refuse!(
                 Option,
                 "validation and validation_fraction both choose the validation rows: give one of them"
             );
         }
+        let checkpoint = given.0.remove("checkpoint").and_then(|url| url.text().map(str::to_owned));
         let mut data = given.clone();
         data.0.retain(|name, _| name == "objective" || FIXED_BY_DATA.contains(&name.as_str()));
-        Ok(Self { data: DataParams(data), given })
+        Ok(Self { data: DataParams(data), given, checkpoint })
     }
 }

@@ -16,6 +16,7 @@ enum Kind {
     Flag,
     Column,
     Columns,
+    Text(&'static str),
     Class,
     Whole(i64, i64),
     AtLeastZero,
@@ -69,6 +70,9 @@ const SECTIONS: &[(&str, &[Spec])] = &[
         spec(&["early_stopping_rounds"], Kind::Whole(1, MAX_ROUNDS), "50, without `n_estimators`", "Stop after this many rounds without a better validation metric"),
         spec(&["validation_fraction"], Kind::Part, "0.1, when stopping early", "The share of rows to hold out"),
         spec(&["refit"], Kind::Flag, "true, with no other stopping option", "Train again on all rows at the chosen size"),
+    ]),
+    ("Going on", &[
+        spec(&["checkpoint"], Kind::Text("a path or URL"), "none", "A file for the fit's state; running the statement again resumes from it"),
     ]),
     ("Trees", &[
         spec(&["booster"], Kind::OneOf(&["gbtree"]), "`'gbtree'`", "How trees are combined"),
@@ -126,7 +130,7 @@ impl Spec {
         let all_text = value.items().iter().all(|item| item.text().is_some());
         let checked = match self.kind {
             Kind::Flag => matches!(value, Value::Bool(_)).then(|| value.clone()),
-            Kind::Column => value.text().map(Value::from),
+            Kind::Column | Kind::Text(_) => value.text().map(Value::from),
             Kind::Columns => all_text.then(|| Value::List(value.items().to_vec())),
             Kind::Class => (!matches!(value, Value::List(_) | Value::Map(_))).then(|| value.clone()),
             Kind::Whole(least, most) => match *value {
@@ -164,6 +168,7 @@ impl Kind {
         match self {
             Self::Flag => "true or false".into(),
             Self::Column => "a column's name".into(),
+            Self::Text(what) => what.into(),
             Self::Columns => "a list of column names".into(),
             Self::Class => "one of the label's values".into(),
             Self::Whole(i64::MIN, _) => "a whole number".into(),

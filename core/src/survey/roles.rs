@@ -34,8 +34,17 @@ pub(crate) struct Roles {
     pub label_type: String,
     pub weight: Option<Role>,
     pub validation: Option<Role>,
-    /// For each column of a batch: `None` unless it has numbers, and then their scale.
-    scales: Vec<Option<Option<i8>>>,
+    /// For each column of a batch.
+    scales: Vec<Scale>,
+}
+
+/// How a column writes its numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+enum Scale {
+    NoNumbers,
+    Floats,
+    /// Integers over this power of ten.
+    Exact(i8),
 }
 
 impl Roles {
@@ -92,7 +101,7 @@ impl Roles {
 
     /// The scale of an input's numbers, unless they are floats.
     pub fn scale(&self, input: usize) -> Option<i8> {
-        self.scales[self.positions[input]].flatten()
+        if let Scale::Exact(scale) = self.scales[self.positions[input]] { Some(scale) } else { None }
     }
 
     /// A reader may hand over batches that do not match its own schema.
@@ -167,8 +176,9 @@ impl Roles {
     }
 }
 
-fn scale_of(data_type: &DataType) -> Option<Option<i8>> {
-    Input::number_type(data_type).map(|number| number.scale)
+fn scale_of(data_type: &DataType) -> Scale {
+    Input::number_type(data_type)
+        .map_or(Scale::NoNumbers, |number| number.scale.map_or(Scale::Floats, Scale::Exact))
 }
 
 /// A row's hash is a sum over its cells. A missing cell adds nothing, so a NULL list can be hashed
