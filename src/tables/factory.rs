@@ -80,6 +80,9 @@ impl TableProviderFactory for ExternalTables {
         }
 
         let declares_columns = !table.schema.fields().is_empty();
+        if declares_columns && self.0 == Format::Libsvm {
+            return plan_err!("A LIBSVM table's columns are label, qid and features: declare none");
+        }
         let files = list(state, &sources, declares_columns).await?;
         let mut columns: Vec<Field> =
             table.schema.fields().iter().map(|field| field.as_ref().clone()).collect();

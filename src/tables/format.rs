@@ -11,6 +11,7 @@ pub(super) enum Format {
     Csv,
     Json,
     Arrow,
+    Libsvm,
 }
 
 impl Format {
@@ -21,6 +22,7 @@ impl Format {
             Self::Csv => "CSV",
             Self::Json => "JSON",
             Self::Arrow => "ARROW",
+            Self::Libsvm => "LIBSVM",
         }
     }
 
@@ -30,6 +32,7 @@ impl Format {
             "csv" | "tsv" => Some(Self::Csv),
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
             "arrow" | "feather" => Some(Self::Arrow),
+            "libsvm" | "svm" => Some(Self::Libsvm),
             _ => None,
         }
     }
@@ -41,7 +44,7 @@ impl Format {
         let Some((format, first)) = known.next() else {
             return plan_err!(
                 "The format of '{location}' does not show in a file extension. Name it:\n  \
-                 CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION {}; -- or CSV, JSON, ARROW",
+                 CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION {}; -- or CSV, JSON, ARROW, LIBSVM",
                 literal(location)
             );
         };

@@ -16,6 +16,7 @@ use object_store::{ObjectMeta, ObjectStore};
 use super::csv;
 use super::format::{Format, compression, literal};
 use super::held_writes::lock;
+use super::libsvm::LibsvmFormat;
 use super::listing::File;
 
 /// The `OPTIONS` of `CREATE EXTERNAL TABLE`, with keys such as `format.delimiter`.
@@ -38,7 +39,7 @@ pub(super) struct Layout {
     pub columns: Option<Vec<Expr>>,
 }
 
-/// Inspections of text files by name. Each took a full read, so it is kept until its file changes.
+/// Inspections of text files by name. Most took a full read, so it is kept until its file changes.
 pub(super) type Inspections = Mutex<HashMap<String, (ObjectMeta, Arc<Inspection>)>>;
 
 /// Reads the files of one table.
@@ -61,7 +62,7 @@ impl Inspector {
         files: &[File],
     ) -> Result<Vec<Arc<Inspection>>> {
         let concurrency = match self.format {
-            Format::Csv | Format::Json => state.config().target_partitions(),
+            Format::Csv | Format::Json | Format::Libsvm => state.config().target_partitions(),
             Format::Parquet | Format::Arrow => state.config_options().execution.meta_fetch_concurrency.get(),
         };
         let inspections: Vec<_> = files.iter().map(|file| self.inspect(state, store, file)).collect();
@@ -95,7 +96,7 @@ impl Inspector {
             let schema = format.infer_schema(state, store, std::slice::from_ref(&file.meta)).await;
             Inspection { schema: schema.map_err(|error| self.unreadable(file, error))?, csv: None }
         });
-        if matches!(self.format, Format::Csv | Format::Json) {
+        if matches!(self.format, Format::Csv | Format::Json | Format::Libsvm) {
             lock(&self.known).insert(file.name.clone(), (file.meta.clone(), Arc::clone(&inspection)));
         }
         Ok(inspection)
@@ -120,8 +121,8 @@ impl Inspector {
         let options = self.options_for(file);
         match (&inspection.csv, self.format) {
             (Some(survey), _) => survey.layout(options, table),
-            // Of the other readers, only Arrow's goes by position.
-            (_, Format::Arrow) => {
+            // The other readers find columns by name.
+            (_, Format::Arrow | Format::Libsvm) => {
                 let schema = Arc::clone(&inspection.schema);
                 let columns = by_name(table, |name| schema.column_with_name(name).map(|_| ident(name)))?;
                 Ok(Layout { options, schema, columns: Some(columns) })
@@ -130,8 +131,11 @@ impl Inspector {
         }
     }
 
-    /// DataFusion's reader and writer for the format.
+    /// The reader and writer for the format.
     pub fn file_format(&self, state: &dyn Session, options: &Options) -> Result<Arc<dyn FileFormat>> {
+        if self.format == Format::Libsvm {
+            return Ok(Arc::new(LibsvmFormat::new(options)?));
+        }
         let name = self.format.name();
         let factory =
             state.as_any().downcast_ref::<SessionState>().and_then(|s| s.get_file_format_factory(name));
@@ -141,7 +145,9 @@ impl Inspector {
 
     fn options_for(&self, file: &File) -> Options {
         let mut options = self.options.clone();
-        if let (Format::Csv | Format::Json, Some(compression)) = (self.format, compression(file)) {
+        if let (Format::Csv | Format::Json | Format::Libsvm, Some(compression)) =
+            (self.format, compression(file))
+        {
             options.insert("format.compression".into(), compression.into());
         }
         options

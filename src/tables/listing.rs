@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::plan_datafusion_err;
 use datafusion::error::Result;
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::TryStreamExt;
 use glob::Pattern;
@@ -114,10 +115,9 @@ impl Source {
         if meta.size == 0 || names.iter().any(|name| self.hides(name)) || !matches(&self.glob, &names) {
             return None;
         }
-        let name = match (names.pop(), self.base.store_url.as_str()) {
-            (None, _) => self.text.clone(),
-            (_, "file:///") => format!("/{}", meta.location),
-            (_, store) => format!("{store}{}", meta.location),
+        let name = match names.pop() {
+            None => self.text.clone(),
+            Some(_) => full_name(&self.base.store_url, &meta.location),
         };
         Some(File { meta, folders: names, name })
     }
@@ -128,6 +128,11 @@ impl Source {
         (name.starts_with('.') || name.starts_with('_') && !name.contains('='))
             && !self.glob.iter().any(|level| level.as_str().starts_with(&name[..1]) && level.matches(name))
     }
+}
+
+/// A file's absolute path, or its URL.
+pub(super) fn full_name(store: &ObjectStoreUrl, path: &Path) -> String {
+    if store.as_str() == "file:///" { format!("/{path}") } else { format!("{store}{path}") }
 }
 
 /// Whether `glob` matches the path, or a folder that holds it.

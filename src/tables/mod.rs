@@ -6,6 +6,7 @@ mod factory;
 mod format;
 mod held_writes;
 mod inspect;
+mod libsvm;
 mod listing;
 mod location;
 mod partitions;

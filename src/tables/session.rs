@@ -27,7 +27,7 @@ pub fn enable(ctx: &SessionContext) {
         .build();
 
     let factories = state.table_factories_mut();
-    for format in [Format::Parquet, Format::Csv, Format::Json, Format::Arrow] {
+    for format in [Format::Parquet, Format::Csv, Format::Json, Format::Arrow, Format::Libsvm] {
         factories.insert(format.name().into(), Arc::new(ExternalTables(format)));
     }
     factories.insert("NDJSON".into(), Arc::new(ExternalTables(Format::Json)));

@@ -260,6 +260,9 @@ impl TableProvider for FileTable {
         if source.is_glob() {
             return plan_err!("Cannot insert into the glob '{}'", source.text);
         }
+        if inspector.format == Format::Libsvm {
+            return plan_err!("Cannot insert into '{}': LIBSVM files are only read", source.text);
+        }
         if inspector.format == Format::Csv && super::csv::has_own_options(&inspector.options) {
             return plan_err!(
                 "Cannot insert into '{}': its options describe only how to read it",

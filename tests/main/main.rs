@@ -8,6 +8,7 @@ mod copy;
 mod csv;
 mod estimator;
 mod examples;
+mod libsvm;
 mod loading;
 mod metrics;
 mod model_store;
