@@ -65,6 +65,10 @@ pub enum Error {
         cause: bowyer_core::Error,
     },
 
+    /// A cluster is set up wrongly, or its workers failed beyond recovery.
+    #[error("{0}")]
+    Cluster(String),
+
     /// A model statement was run in a plain DataFusion session.
     #[error("this session has no model store: call with_bowyer() on it first")]
     NotInstalled,

@@ -1,13 +1,17 @@
 //! The estimator for boosted trees.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::RecordBatchReader;
-use bowyer_core::{Hooks, Model, Options, Params, Progress, ProgressCallback, Value, train};
+use bowyer_core::{
+    Encoding, Hooks, Model, Options, Params, Progress, ProgressCallback, Shard, Shards, Value, train_on,
+};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::DataFrame;
 
+use crate::checkpoint::CheckpointFile;
 use crate::threads::{CancelOnDrop, blocking};
 use crate::{Dataset, Result, load};
 
@@ -69,6 +73,8 @@ impl Gbdt {
         validation_fraction: f64,
         /// Whether to train again on all rows, at the size that early stopping chose.
         refit: bool,
+        /// A file or URL to keep the fit's state in. A fit that finds it there resumes; success deletes it.
+        checkpoint: &str,
         /// Scales each tree.
         learning_rate: f64,
         /// The most levels of splits in a tree.
@@ -110,36 +116,48 @@ impl Gbdt {
         self
     }
 
-    /// Fits to a query's rows, within the memory and disk limits of its session.
+    /// Fits to a query's rows, within the memory and disk limits of its session, or on its cluster.
     ///
     /// Dropping the future cancels the fit.
     pub async fn fit(&self, frame: DataFrame) -> Result<Model> {
-        let start = Instant::now();
-        let params = Params::parse(&self.options)?;
-        let guard = CancelOnDrop(self.hooks());
-        let data = load::from_dataframe(frame, &params.data, &guard.0).await?;
-        let hooks = guard.0.clone();
-        blocking(move || train_since(start, &data, &params, &hooks)).await
+        self.fit_and_keep(frame, |_| ready(Ok(()))).await
+    }
+
+    /// Fits, and has `keep` put the model somewhere safe before its checkpoint is deleted.
+    pub(crate) async fn fit_and_keep<F: Future<Output = Result<()>>>(
+        &self,
+        frame: DataFrame,
+        keep: impl FnOnce(Model) -> F,
+    ) -> Result<Model> {
+        let fit = self.begin(Params::parse(&self.options)?, &frame.task_ctx().runtime_env())?;
+        let _guard = CancelOnDrop(fit.hooks.clone());
+        let data = Dataset::load(frame, &fit.params.data, &fit.hooks).await?;
+        fit.run(data, keep).await
     }
 
     /// Fits to rows that are already quantized. Dropping the future cancels the fit.
     pub async fn fit_dataset(&self, data: &Dataset) -> Result<Model> {
-        let start = Instant::now();
-        let params = data.0.params_for(&self.options)?;
-        let guard = CancelOnDrop(self.hooks());
-        let (data, hooks) = (data.0.clone(), guard.0.clone());
-        blocking(move || train_since(start, &data, &params, &hooks)).await
+        let fit = self.begin(data.encoding().params().params_for(&self.options)?, data.runtime())?;
+        let _guard = CancelOnDrop(fit.hooks.clone());
+        fit.run(data.clone(), |_| ready(Ok(()))).await
     }
 
     /// Fits to batches that can be read only once. Past 64 MB they are spooled to temporary files.
     ///
     /// This blocks, computes in the current rayon pool, and needs no tokio runtime.
     pub fn fit_batches(&self, reader: impl RecordBatchReader) -> Result<Model> {
-        let start = Instant::now();
-        let params = Params::parse(&self.options)?;
-        let hooks = self.hooks();
-        let data = load::from_reader(reader, &RuntimeEnv::default(), &params.data, &hooks)?;
-        train_since(start, &data, &params, &hooks)
+        let runtime = RuntimeEnv::default();
+        let fit = self.begin(Params::parse(&self.options)?, &runtime)?;
+        let data = load::from_reader(reader, &runtime, &fit.params.data, &fit.hooks)?;
+        let model = fit.train(&mut Shard::new(data.clone()), data.encoding())?;
+        fit.end();
+        Ok(model)
+    }
+
+    fn begin(&self, params: Params, runtime: &RuntimeEnv) -> Result<Fit> {
+        let (start, checkpoint) = (Instant::now(), CheckpointFile::locate(runtime, &params)?);
+        let hooks = Hooks { checkpoints: checkpoint.clone().map(|file| Arc::new(file) as _), ..self.hooks() };
+        Ok(Fit { start, params, hooks, checkpoint })
     }
 
     pub(crate) fn options(&self) -> &Options {
@@ -158,6 +176,39 @@ impl std::fmt::Debug for Gbdt {
     }
 }
 
-fn train_since(start: Instant, data: &bowyer_core::Dataset, params: &Params, hooks: &Hooks) -> Result<Model> {
-    Ok(train(data, params, hooks)?.with_seconds(start.elapsed().as_secs_f64()))
+/// One run of an estimator.
+struct Fit {
+    start: Instant,
+    params: Params,
+    hooks: Hooks,
+    checkpoint: Option<CheckpointFile>,
+}
+
+impl Fit {
+    async fn run<F: Future<Output = Result<()>>>(
+        self,
+        data: Dataset,
+        keep: impl FnOnce(Model) -> F,
+    ) -> Result<Model> {
+        let (model, fit) = blocking(move || {
+            let model = data.with_shards(&self.hooks, |shards| self.train(shards, data.encoding()))?;
+            Ok((model, self))
+        })
+        .await?;
+        keep(model.clone()).await?;
+        blocking(move || {
+            fit.end();
+            Ok(model)
+        })
+        .await
+    }
+
+    fn train(&self, shards: &mut dyn Shards, encoding: &Encoding) -> Result<Model> {
+        let model = train_on(shards, encoding, &self.params, &self.hooks)?;
+        Ok(model.with_seconds(self.start.elapsed().as_secs_f64()))
+    }
+
+    fn end(self) {
+        self.checkpoint.inspect(|file| file.discard(&self.hooks));
+    }
 }

@@ -58,8 +58,13 @@
 //! # }
 //! ```
 //!
+//! With the `cluster` module, the same statements and fits run on many machines.
+//!
 //! Dropping a fit's future cancels it and frees its memory and temporary files.
 
+mod checkpoint;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 mod dataset;
 mod error;
 mod gbdt;

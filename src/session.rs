@@ -17,6 +17,8 @@ use crate::{Error, Result, Statement};
 pub struct Config {
     models: Option<String>,
     progress: Option<ProgressCallback>,
+    #[cfg(feature = "cluster")]
+    cluster: Option<crate::cluster::Cluster>,
 }
 
 impl Config {
@@ -36,6 +38,13 @@ impl Config {
     /// Calls `callback`, from any thread, as `CREATE MODEL` reads rows and finishes rounds.
     pub fn progress(mut self, callback: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
         self.progress = Some(Arc::new(callback));
+        self
+    }
+
+    /// Runs the session's fits, and its queries over large files, on a cluster's workers.
+    #[cfg(feature = "cluster")]
+    pub fn cluster(mut self, cluster: crate::cluster::Cluster) -> Self {
+        self.cluster = Some(cluster);
         self
     }
 }
@@ -102,6 +111,11 @@ impl BowyerContext for SessionContext {
             Some(location) => ModelStore::open(&self.runtime_env(), location)?,
             None => ModelStore::in_memory(),
         };
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = config.cluster {
+            let hooks = bowyer_core::Hooks { progress: config.progress.clone(), ..Default::default() };
+            crate::cluster::install(cluster, &self, hooks);
+        }
         Ok(Extension { store: Arc::new(store), progress: config.progress }.install(self))
     }
 

@@ -1,8 +1,10 @@
 //! Moves work off tokio's threads.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::LazyLock;
 
 use bowyer_core::{Error as ModelError, Hooks};
+use tokio::runtime::{Builder, Runtime};
 
 use crate::Result;
 
@@ -24,6 +26,17 @@ pub(crate) async fn blocking<T: Send + 'static>(
         Err(Ok(panic)) => resume_unwind(panic),
         Err(Err(_runtime_is_shutting_down)) => Err(ModelError::Cancelled.into()),
     }
+}
+
+/// A runtime for I/O that must go on whatever the caller's runtime is doing, or where there is none.
+pub(crate) fn background() -> &'static Runtime {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+        let threads = rayon::current_num_threads().div_ceil(8);
+        let runtime =
+            Builder::new_multi_thread().worker_threads(threads).thread_name("bowyer-io").enable_all().build();
+        runtime.expect("the system can start threads")
+    });
+    &RUNTIME
 }
 
 /// Stops the jobs that were given these hooks when the future that started them is dropped.

@@ -10,6 +10,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, ValueEnum};
 /// With neither -c nor -f, it is a shell, or reads a script from a pipe.
 #[derive(Debug, Parser)]
 #[command(name = "bowyer", version, args_override_self = true, after_help = EXAMPLE)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct Args {
     /// Run these statements. Each -c and -f runs in the order given
     #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
@@ -27,6 +28,25 @@ pub struct Args {
     #[arg(long, value_name = "DIR_OR_URL", default_value = "./models")]
     pub models: String,
 
+    #[command(flatten)]
+    pub resources: Resources,
+
+    /// Print no progress or hints
+    #[arg(short, long)]
+    pub quiet: bool,
+
+    #[cfg(feature = "cluster")]
+    #[command(flatten)]
+    pub cluster: super::cluster::ClusterArgs,
+
+    #[cfg(feature = "cluster")]
+    #[command(subcommand)]
+    pub role: Option<super::cluster::Role>,
+}
+
+/// What the process may use of its machine.
+#[derive(Debug, clap::Args)]
+pub struct Resources {
     /// Threads for queries and training [default: one for each core]
     #[arg(long, value_name = "N", value_parser = parse_threads)]
     pub threads: Option<NonZeroUsize>,
@@ -34,10 +54,6 @@ pub struct Args {
     /// Memory for queries and training, such as 512M or 4G [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
-
-    /// Print no progress or hints
-    #[arg(short, long)]
-    pub quiet: bool,
 }
 
 const EXAMPLE: &str = "Example:
@@ -84,7 +100,7 @@ fn parse_threads(text: &str) -> Result<NonZeroUsize, String> {
     threads.ok_or_else(|| format!("expected a number from 1 to {MOST_THREADS}"))
 }
 
-fn parse_size(text: &str) -> Result<usize, &'static str> {
+pub fn parse_size(text: &str) -> Result<usize, &'static str> {
     let bytes = parse_size::Config::new().with_binary().parse_size(text).ok().filter(|&bytes| bytes > 0);
     bytes.and_then(|bytes| bytes.try_into().ok()).ok_or("expected a size such as 512M or 4G")
 }

@@ -1,6 +1,8 @@
 //! The command line: scripts and the shell.
 
 mod args;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod failure;
 mod output;
 mod progress;
@@ -22,6 +24,10 @@ pub fn main() -> ExitCode {
 
 fn run() -> Result<(), Failure> {
     let (args, mut inputs) = Args::read();
+    #[cfg(feature = "cluster")]
+    if let Some(cluster::Role::Worker(worker)) = &args.role {
+        return worker.serve();
+    }
     if inputs.is_empty() && !io::stdin().is_terminal() {
         inputs.push(Input::Pipe);
     }

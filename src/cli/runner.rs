@@ -9,7 +9,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use tokio::runtime::Runtime;
 
-use super::args::{Args, Format};
+use super::args::{Args, Format, Resources};
 use super::failure::Failure;
 use super::output;
 use super::progress::Reporter;
@@ -22,34 +22,34 @@ pub struct Runner {
     ctx: SessionContext,
     reporter: Arc<Reporter>,
     format: Format,
+    /// The cluster whose traffic is printed at the end.
+    #[cfg(feature = "cluster")]
+    metered: Option<bowyer::cluster::Cluster>,
 }
 
 impl Runner {
     pub fn start(args: &Args) -> Result<Self, Failure> {
-        let threads = args.threads.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-        let no_threads = |cause: &dyn std::error::Error| Failure::about("cannot start threads", cause);
-        rayon::ThreadPoolBuilder::new()
-            .num_threads(threads)
-            .build_global()
-            .map_err(|cause| no_threads(&cause))?;
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
-        let runtime = runtime.map_err(|cause| no_threads(&cause))?;
-
-        let mut environment = RuntimeEnvBuilder::new();
-        if let Some(limit) = args.memory_limit {
-            environment = environment.with_memory_limit(limit, 1.0);
-        }
-        let settings = SessionConfig::new().with_target_partitions(threads).with_information_schema(true);
+        let (runtime, ctx) = start_session(&args.resources)?;
         let reporter = Arc::new(Reporter::default());
         let mut config = Config::new().models(&args.models);
         if !args.quiet {
             let reporter = Arc::clone(&reporter);
             config = config.progress(move |progress| reporter.show(progress));
         }
-        let ctx = SessionContext::new_with_config_rt(settings, environment.build_arc()?)
-            .with_bowyer_config(config)?;
-        Ok(Self { runtime, ctx, reporter, format: args.format })
+        #[cfg(feature = "cluster")]
+        let cluster = args.cluster.cluster()?;
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = &cluster {
+            config = config.cluster(cluster.clone());
+        }
+        Ok(Self {
+            runtime,
+            ctx: ctx.with_bowyer_config(config)?,
+            reporter,
+            format: args.format,
+            #[cfg(feature = "cluster")]
+            metered: cluster.filter(|_| args.cluster.traffic),
+        })
     }
 
     /// Runs the statements in order, until one fails or Ctrl-C drops it.
@@ -76,10 +76,32 @@ impl Runner {
     }
 
     pub fn stop(self, failed: bool) {
+        #[cfg(feature = "cluster")]
+        self.metered.inspect(super::cluster::print_traffic);
         if failed {
             std::thread::sleep(CLEANUP_TIME);
         }
         drop(self.ctx);
         self.runtime.shutdown_timeout(Duration::from_secs(1));
     }
+}
+
+/// Starts the process's threads, and a plain DataFusion session within its limits.
+pub fn start_session(resources: &Resources) -> Result<(Runtime, SessionContext), Failure> {
+    let threads =
+        resources.threads.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+    let no_threads = |cause: &dyn std::error::Error| Failure::about("cannot start threads", cause);
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .build_global()
+        .map_err(|cause| no_threads(&cause))?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime = runtime.map_err(|cause| no_threads(&cause))?;
+
+    let mut environment = RuntimeEnvBuilder::new();
+    if let Some(limit) = resources.memory_limit {
+        environment = environment.with_memory_limit(limit, 1.0);
+    }
+    let settings = SessionConfig::new().with_target_partitions(threads).with_information_schema(true);
+    Ok((runtime, SessionContext::new_with_config_rt(settings, environment.build_arc()?)))
 }

@@ -4,6 +4,8 @@
 //! kept in memory, a large plain scan is run again, and anything else is spooled to disk.
 
 mod memory;
+#[cfg(feature = "cluster")]
+mod part;
 mod pass;
 mod query;
 mod replay;
@@ -26,7 +28,14 @@ use crate::threads::blocking;
 use pass::Pass;
 pub(crate) use query::Query;
 use replay::{Overflow, Replay};
-pub(crate) use streams::for_each_batch;
+use streams::for_each_batch;
+#[cfg(feature = "cluster")]
+pub(crate) use {
+    part::survey_part,
+    query::Shape,
+    spool::compact,
+    streams::{batches_in_flight, merge},
+};
 
 /// Starts the same partitions again.
 pub(crate) type Reread = Box<dyn FnOnce() -> Result<Vec<SendableRecordBatchStream>> + Send>;
@@ -53,9 +62,10 @@ pub(crate) async fn from_streams(
     params: &DataParams,
     hooks: &Hooks,
 ) -> Result<Dataset> {
+    // The size of anything but a plain scan is too rough a guess to act on.
     let overflow = match input.reread {
-        Some(_) => Overflow::Reread { expected_bytes: input.bytes },
-        None => Overflow::Spool,
+        Some(_) => (Overflow::Reread, input.bytes),
+        None => (Overflow::Spool, None),
     };
     let first = FirstPass::new(input.schema, overflow, runtime, params, hooks)?;
     let first = for_each_batch(input.partitions, first, FirstPass::add).await?;
@@ -76,7 +86,7 @@ pub(crate) fn from_reader(
     params: &DataParams,
     hooks: &Hooks,
 ) -> Result<Dataset> {
-    let first = FirstPass::new(reader.schema(), Overflow::Spool, runtime, params, hooks)?;
+    let first = FirstPass::new(reader.schema(), (Overflow::Spool, None), runtime, params, hooks)?;
     let mut read_some = || reader.by_ref().take(streams::batches_in_flight()).collect::<Result<Vec<_>, _>>();
     let mut batches = read_some()?;
     while !batches.is_empty() {
@@ -101,12 +111,12 @@ struct FirstPass {
 impl FirstPass {
     fn new(
         schema: SchemaRef,
-        overflow: Overflow,
+        (overflow, expected_bytes): (Overflow, Option<usize>),
         runtime: &RuntimeEnv,
         params: &DataParams,
         hooks: &Hooks,
     ) -> Result<Self> {
-        let replay = Arc::new(Replay::new(Arc::clone(&schema), overflow, runtime));
+        let replay = Arc::new(Replay::new(Arc::clone(&schema), overflow, expected_bytes, runtime));
         let survey = Survey::new(&schema, params, &memory::reserve_in(&runtime.memory_pool, &replay))?;
         Ok(Self { survey, replay, pass: Pass::new(1, hooks) })
     }

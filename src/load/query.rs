@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
+use bowyer_core::{Evaluation, Model};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, plan_err};
 use datafusion::datasource::source::DataSourceExec;
@@ -14,9 +15,10 @@ use datafusion::physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext, execute_stream_partitioned,
 };
 use datafusion::prelude::DataFrame;
+use serde::{Deserialize, Serialize};
 
 use super::row_groups::limit_reads;
-use super::{Input, Reread};
+use super::{Input, Reread, for_each_batch};
 
 /// What readers may hold of any input.
 const READ_AHEAD: usize = 96 << 20;
@@ -28,11 +30,26 @@ const SPARE_BYTES_PER_ROW: usize = 15;
 const VARIABLE_WIDTH: usize = 16;
 
 pub(crate) struct Query {
-    plan: Arc<dyn ExecutionPlan>,
-    task: Arc<TaskContext>,
-    is_rereadable: bool,
+    pub plan: Arc<dyn ExecutionPlan>,
+    pub task: Arc<TaskContext>,
+    pub shape: Shape,
+}
+
+/// What planning has found out about a query's rows.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Shape {
+    pub(super) is_rereadable: bool,
     /// An estimate.
-    rows: Option<usize>,
+    pub(super) rows: Option<usize>,
+}
+
+impl Shape {
+    /// An estimate of the size in memory.
+    pub(super) fn bytes(self, schema: &Schema) -> Option<usize> {
+        let widths =
+            schema.fields().iter().map(|field| field.data_type().primitive_width().unwrap_or(VARIABLE_WIDTH));
+        self.rows.map(|rows| rows.saturating_mul(widths.sum()))
+    }
 }
 
 impl Query {
@@ -56,7 +73,8 @@ impl Query {
             plan.exists(|node| Ok(node.children().is_empty() && !node.is::<DataSourceExec>()))?;
         let statistics = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new()).ok();
         let rows = statistics.and_then(|statistics| statistics.num_rows.get_value().copied());
-        Ok(Self { plan, task: state.task_ctx(), is_rereadable: is_plain && !reads_a_stream, rows })
+        let shape = Shape { is_rereadable: is_plain && !reads_a_stream, rows };
+        Ok(Self { plan, task: state.task_ctx(), shape })
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -75,19 +93,25 @@ impl Query {
 
     fn execute_within(&self, bytes_per_row: usize) -> Result<Vec<SendableRecordBatchStream>> {
         let mut plan = Arc::clone(&self.plan);
-        if self.is_rereadable {
-            let read_ahead = self.rows.unwrap_or(0).saturating_mul(bytes_per_row).saturating_add(READ_AHEAD);
+        if self.shape.is_rereadable {
+            let read_ahead =
+                self.shape.rows.unwrap_or(0).saturating_mul(bytes_per_row).saturating_add(READ_AHEAD);
             plan = reset_plan_states(limit_reads(plan, read_ahead)?)?;
         }
         execute_stream_partitioned(plan, Arc::clone(&self.task))
     }
 
+    /// Measures a model on the rows.
+    pub async fn evaluate(&self, model: &Model) -> crate::Result<Evaluation> {
+        let evaluation = model.evaluation(&self.schema())?;
+        for_each_batch(self.execute()?, evaluation, |evaluation, batch| Ok(evaluation.add(&batch)?)).await
+    }
+
     pub(super) fn into_input(self) -> Result<Input> {
         let (schema, partitions) = (self.schema(), self.execute()?);
-        let widths =
-            schema.fields().iter().map(|field| field.data_type().primitive_width().unwrap_or(VARIABLE_WIDTH));
-        let bytes = self.rows.map(|rows| rows.saturating_mul(widths.sum()));
+        let bytes = self.shape.bytes(&schema);
         let reread = self
+            .shape
             .is_rereadable
             .then(|| -> Reread { Box::new(move || Ok(self.execute_within(SPARE_BYTES_PER_ROW)?)) });
         Ok(Input { schema, partitions, reread, bytes })

@@ -24,9 +24,7 @@ const POOL_DIVISOR: usize = 4;
 pub(super) enum Overflow {
     Spool,
     /// All of it is let go, and the caller reads it again.
-    Reread {
-        expected_bytes: Option<usize>,
-    },
+    Reread,
 }
 
 #[derive(Debug)]
@@ -58,14 +56,20 @@ enum Stage {
 }
 
 impl Replay {
-    pub fn new(schema: SchemaRef, overflow: Overflow, runtime: &RuntimeEnv) -> Self {
+    pub fn new(
+        schema: SchemaRef,
+        overflow: Overflow,
+        expected_bytes: Option<usize>,
+        runtime: &RuntimeEnv,
+    ) -> Self {
         let pool = &runtime.memory_pool;
         let budget = memory::limit(pool.as_ref()).map_or(BUDGET, |limit| BUDGET.min(limit / POOL_DIVISOR));
-        let (stage, spool) = match overflow {
-            Overflow::Spool => (Stage::Keeping, Some(Spool::new(schema, Arc::clone(&runtime.disk_manager)))),
-            // The allocator may hold on to freed batches, so do not gather what would be let go anyway.
-            Overflow::Reread { expected_bytes: Some(bytes) } if bytes > budget => (Stage::Released, None),
-            Overflow::Reread { .. } => (Stage::Keeping, None),
+        // The allocator may hold on to freed batches, so keep none of an input that will not fit.
+        let stage =
+            if expected_bytes.is_some_and(|bytes| bytes > budget) { Stage::Released } else { Stage::Keeping };
+        let spool = match overflow {
+            Overflow::Spool => Some(Spool::new(schema, Arc::clone(&runtime.disk_manager))),
+            Overflow::Reread => None,
         };
         let consumer = MemoryConsumer::new("Bowyer training input").register(pool);
         let kept = Kept { batches: Vec::new(), bytes: 0, consumer, stage, failure: None };

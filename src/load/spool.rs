@@ -102,7 +102,7 @@ impl OpenFile {
 }
 
 /// A slice of a view array shares the whole array's text, all of which would be written with each slice.
-fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+pub(crate) fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     let compact_column = |column: &ArrayRef| -> ArrayRef {
         match column.data_type() {
             DataType::Utf8View => Arc::new(column.as_string_view().gc()),

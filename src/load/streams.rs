@@ -12,7 +12,7 @@ use crate::Result;
 use crate::threads::on_rayon;
 
 /// Enough to keep every rayon thread busy while the next batches are handed over.
-pub(super) fn batches_in_flight() -> usize {
+pub(crate) fn batches_in_flight() -> usize {
     2 * rayon::current_num_threads()
 }
 
@@ -20,7 +20,7 @@ pub(super) fn batches_in_flight() -> usize {
 ///
 /// Reading waits for `add`, so only a few batches exist at a time. By the time an error is returned,
 /// `sink` has been dropped.
-pub(crate) async fn for_each_batch<S: Send + Sync + 'static>(
+pub(super) async fn for_each_batch<S: Send + Sync + 'static>(
     partitions: Vec<SendableRecordBatchStream>,
     sink: S,
     add: fn(&S, RecordBatch) -> Result<()>,
@@ -47,7 +47,7 @@ pub(crate) async fn for_each_batch<S: Send + Sync + 'static>(
 }
 
 /// Polls each partition in a task of its own. Dropping the result ends the tasks.
-fn merge(partitions: Vec<SendableRecordBatchStream>) -> Option<SendableRecordBatchStream> {
+pub(crate) fn merge(partitions: Vec<SendableRecordBatchStream>) -> Option<SendableRecordBatchStream> {
     let mut merged = RecordBatchReceiverStreamBuilder::new(partitions.first()?.schema(), partitions.len());
     for mut partition in partitions {
         let sender = merged.tx();

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::Ident;
 use object_store::ObjectStoreExt;
 
 use super::{Format, IfExists, Kind, Origin, Statement};
-use crate::load::{Query, for_each_batch};
+use crate::load::Query;
 use crate::session::Extension;
 use crate::store::{ModelStore, storage_error};
 use crate::threads::blocking;
@@ -72,9 +72,7 @@ impl Session<'_> {
             if store.contains(&name).await? && if_exists != IfExists::Replace {
                 return Err(Error::ModelExists { name: name.clone() });
             }
-            let model = self.obtain(origin).await?;
-            store.put(&name, model.clone(), if_exists).await?;
-            Ok(model)
+            self.obtain(origin, &name, if_exists).await
         };
         match created.await {
             Err(Error::ModelExists { .. }) if if_exists == IfExists::Keep => Ok(None),
@@ -82,21 +80,25 @@ impl Session<'_> {
         }
     }
 
-    async fn obtain(&self, origin: Origin) -> Result<Model> {
-        match origin {
+    /// Makes a model and stores it.
+    async fn obtain(&self, origin: Origin, name: &str, if_exists: IfExists) -> Result<Model> {
+        let keep = |model| self.bowyer.store.put(name, model, if_exists);
+        let model = match origin {
             Origin::Training { options, query } => {
                 let estimator = Gbdt::with(options, self.bowyer.progress.clone());
-                estimator.fit(tables::execute(self.ctx, query).await?).await
+                return estimator.fit_and_keep(tables::execute(self.ctx, query).await?, keep).await;
             }
-            Origin::Model(name) => self.model(name).await,
+            Origin::Model(name) => self.model(name).await?,
             Origin::File { location, format } => {
                 let (store, path) = tables::locate(&self.ctx.runtime_env(), &location)?;
                 let bytes = async { store.get(&path).await?.bytes().await };
                 let bytes = bytes.await.map_err(storage_error(&location))?;
                 blocking(move || format.read(&bytes).map_err(|cause| Error::ModelFile { location, cause }))
-                    .await
+                    .await?
             }
-        }
+        };
+        keep(model.clone()).await?;
+        Ok(model)
     }
 
     async fn export(&self, model: &Model, location: &str, format: Format) -> Result<()> {
@@ -108,9 +110,10 @@ impl Session<'_> {
 
 async fn evaluate(model: &Model, frame: DataFrame) -> Result<RecordBatch> {
     let query = Query::plan(frame).await?;
-    let evaluation = model.evaluation(&query.schema())?;
-    let evaluation =
-        for_each_batch(query.execute()?, evaluation, |evaluation, batch| Ok(evaluation.add(&batch)?)).await?;
+    #[cfg(feature = "cluster")]
+    let evaluation = crate::cluster::evaluate(model, query).await?;
+    #[cfg(not(feature = "cluster"))]
+    let evaluation = query.evaluate(model).await?;
     blocking(move || Ok(evaluation.finish()?)).await
 }
 

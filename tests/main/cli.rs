@@ -1,21 +1,16 @@
 //! The command line, through the real binary.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
-use crate::command::{DIAMONDS, Outcome, bowyer};
+use crate::command::{DIAMONDS, Outcome, bowyer, signal};
 use crate::scratch::Scratch;
 
 const ENDLESS: &str = "SELECT value AS x FROM range(1000000000000)";
 
 fn train(options: &str) -> String {
     format!("CREATE MODEL m OPTIONS (label = 'price', {options}) AS SELECT * FROM '{DIAMONDS}'")
-}
-
-fn signal(child: &Child, name: &str) {
-    let kill = Command::new("sh").args(["-c", &format!("kill -{name} {}", child.id())]).status();
-    assert!(kill.unwrap().success());
 }
 
 #[test]

@@ -39,3 +39,9 @@ impl Outcome for Command {
         String::from_utf8(stdout).unwrap()
     }
 }
+
+#[cfg(unix)]
+pub fn signal(child: &std::process::Child, name: &str) {
+    let kill = Command::new("sh").args(["-c", &format!("kill -{name} {}", child.id())]).status();
+    assert!(kill.unwrap().success());
+}

@@ -4,12 +4,17 @@ use bowyer::prelude::*;
 
 #[path = "../../examples/batches.rs"]
 mod batches;
+#[cfg(feature = "cluster")]
+#[path = "../../examples/cluster.rs"]
+mod cluster;
 #[path = "../../examples/dataframe.rs"]
 mod dataframe;
 
 #[test]
 fn the_rust_examples_run() {
     batches::main().unwrap();
+    #[cfg(feature = "cluster")]
+    cluster::main().unwrap();
     dataframe::main().unwrap();
 }
 

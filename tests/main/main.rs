@@ -2,6 +2,8 @@
 
 #[cfg(all(feature = "cli", unix))]
 mod cli;
+#[cfg(all(feature = "cli", feature = "cluster", target_os = "linux"))]
+mod cluster;
 #[cfg(feature = "cli")]
 mod command;
 mod copy;

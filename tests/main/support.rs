@@ -41,9 +41,13 @@ pub async fn one_batch(frame: DataFrame) -> RecordBatch {
 
 /// Runs a script, and gives the cells of its last result as text.
 pub async fn try_rows(ctx: &SessionContext, script: &str) -> bowyer::Result<Vec<Vec<String>>> {
+    cells(&ctx.ml_sql(script).await?.collect().await?)
+}
+
+pub fn cells(batches: &[RecordBatch]) -> bowyer::Result<Vec<Vec<String>>> {
     let options = FormatOptions::new().with_null("NULL");
     let mut rows = Vec::new();
-    for batch in ctx.ml_sql(script).await?.collect().await? {
+    for batch in batches {
         let columns = batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         rows.extend(

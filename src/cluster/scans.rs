@@ -1,0 +1,111 @@
+//! File scans: how they are divided among tasks, and what their encoding leaves out.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, internal_err};
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{
+    CsvSource, FileGroup, FileGroupPartitioner, FileScanConfig, FileSource, JsonSource,
+};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion_distributed::DistributedLeafExec;
+use object_store::memory::InMemory;
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+
+pub(super) fn file_scan(plan: &Plan) -> Option<&FileScanConfig> {
+    plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
+}
+
+pub(super) fn files(scan: &FileScanConfig) -> impl Iterator<Item = &PartitionedFile> {
+    scan.file_groups.iter().flat_map(FileGroup::iter)
+}
+
+pub(super) fn bytes(scan: &FileScanConfig) -> u64 {
+    files(scan).map(PartitionedFile::effective_size).sum()
+}
+
+/// Gives each of `tasks` a share of the scan's files, in as many partitions as the scan has.
+pub(super) fn divide(plan: &Plan, scan: &FileScanConfig, tasks: usize) -> Result<Plan> {
+    if tasks == 1 || scan.file_groups.is_empty() {
+        return Ok(Arc::clone(plan));
+    }
+    let partitions = scan.file_groups.len();
+    let shares: Vec<Vec<FileGroup>> = if scan.output_ordering.is_empty() {
+        cut(scan, files(scan).cloned().collect(), tasks * partitions)
+            .chunks(partitions)
+            .map(Vec::from)
+            .collect()
+    } else {
+        // A stretch of one sorted partition is sorted.
+        let pieces = Vec::from_iter(scan.file_groups.iter().map(|group| cut(scan, group.clone(), tasks)));
+        (0..tasks).map(|task| pieces.iter().map(|of_group| of_group[task].clone()).collect()).collect()
+    };
+    let variants = shares.into_iter().map(|share| -> Plan {
+        let mut scan = scan.clone();
+        scan.file_groups = share;
+        DataSourceExec::from_data_source(scan)
+    });
+    Ok(Arc::new(DistributedLeafExec::try_new(Arc::clone(plan), variants)?))
+}
+
+/// Exactly `count` consecutive stretches, which end within files where the format allows that.
+fn cut(scan: &FileScanConfig, group: FileGroup, count: usize) -> Vec<FileGroup> {
+    let is_divisible = scan.file_source.supports_repartitioning()
+        && !scan.file_compression_type.is_compressed()
+        && !reads_json_arrays(scan);
+    let by_bytes =
+        FileGroupPartitioner::new().with_target_partitions(count).with_repartition_file_min_size(0);
+    let within_files = is_divisible.then(|| by_bytes.repartition_file_groups(std::slice::from_ref(&group)));
+    within_files.flatten().map_or_else(
+        || {
+            let end = |piece: usize| piece * group.len() / count;
+            (0..count)
+                .map(|piece| FileGroup::new(group.files()[end(piece)..end(piece + 1)].to_vec()))
+                .collect()
+        },
+        |mut pieces| {
+            pieces.resize(count, FileGroup::default());
+            pieces
+        },
+    )
+}
+
+/// A JSON source does not tell its mode, but refuses to open a part of an array. Nothing is read.
+fn reads_json_arrays(scan: &FileScanConfig) -> bool {
+    let Some(source) = scan.file_source.downcast_ref::<JsonSource>() else { return false };
+    let opener = source.with_batch_size(1).create_file_opener(Arc::new(InMemory::new()), scan, 0);
+    opener.and_then(|opener| opener.open(PartitionedFile::new("part", 2).with_range(0, 1))).is_err()
+}
+
+/// The options of a CSV or JSON scan that DataFusion does not encode.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct TextOptions {
+    compression: String,
+    terminator: Option<u8>,
+    is_json_array: bool,
+}
+
+impl TextOptions {
+    pub fn of(plan: &Plan) -> Option<Self> {
+        let scan = file_scan(plan).filter(|scan| matches!(scan.file_source.file_type(), "csv" | "json"))?;
+        Some(Self {
+            compression: scan.file_compression_type.get_variant().to_string(),
+            terminator: scan.file_source.downcast_ref().and_then(CsvSource::terminator),
+            is_json_array: reads_json_arrays(scan),
+        })
+    }
+
+    pub fn restore(&self, plan: &Plan) -> Result<Plan> {
+        let Some(mut scan) = file_scan(plan).cloned() else { return internal_err!("expected a file scan") };
+        scan.file_compression_type = self.compression.parse::<FileCompressionType>()?;
+        if let Some(csv) = scan.file_source.downcast_ref::<CsvSource>() {
+            scan.file_source = Arc::new(csv.with_terminator(self.terminator));
+        } else if let Some(json) = scan.file_source.downcast_ref::<JsonSource>() {
+            scan.file_source = Arc::new(json.clone().with_newline_delimited(!self.is_json_array));
+        }
+        Ok(DataSourceExec::from_data_source(scan))
+    }
+}
