@@ -52,6 +52,16 @@ pub enum Error {
     Arrow(#[from] ArrowError),
 }
 
+impl Error {
+    /// The quoted column `name` has `rows` values that are `what`, and `clause` keeps the others.
+    pub(crate) fn bad_rows(role: &str, name: &str, what: &str, rows: u64, clause: &str) -> Self {
+        let (plural, them) = if rows == 1 { ("", "it") } else { ("s", "them") };
+        Self::Data(format!(
+            "the {role} {name} is {what} in {rows} row{plural}; drop {them} with WHERE {clause}"
+        ))
+    }
+}
+
 fn mebibytes(bytes: usize) -> String {
     format!("{} MiB", bytes.div_ceil(1 << 20))
 }

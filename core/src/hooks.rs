@@ -41,6 +41,31 @@ pub trait Checkpoints: Send + Sync {
     fn save(&self, state: Vec<u8>) -> Result<()>;
 }
 
+/// Turns a row's score and label into a `T`. The score is the margin, and a class counts as 0 or 1.
+pub type RowFunction<T> = Arc<dyn Fn(f64, f64) -> T + Send + Sync>;
+
+/// A loss of the caller's own, for a model with one score a row that is trained on one machine.
+#[derive(Clone, Default)]
+pub struct Custom {
+    /// The loss's first and second derivative by the score. The option `objective` still decides
+    /// the starting score, and how a score becomes a prediction.
+    pub objective: Option<RowFunction<(f64, f64)>>,
+    /// A row's loss. Its weighted mean is logged as `custom` and decides early stopping.
+    pub metric: Option<RowFunction<f64>>,
+}
+
+impl Custom {
+    pub(crate) fn is_used(&self) -> bool {
+        self.objective.is_some() || self.metric.is_some()
+    }
+}
+
+impl std::fmt::Debug for Custom {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Custom").finish_non_exhaustive()
+    }
+}
+
 /// A fit's ties to its caller.
 #[derive(Clone, Default)]
 pub struct Hooks {
@@ -50,6 +75,8 @@ pub struct Hooks {
     pub cancel: Arc<AtomicBool>,
     /// The place that [`Params::checkpoint`](crate::Params::checkpoint) names.
     pub checkpoints: Option<Arc<dyn Checkpoints>>,
+    /// Stands in for the objective, or adds a metric.
+    pub custom: Custom,
 }
 
 impl Hooks {

@@ -22,6 +22,11 @@ pub(crate) fn draw(key: u32, salt: u64) -> u32 {
     x ^ (x >> 16)
 }
 
+/// A seed as a number from 0 up to 1.
+pub(crate) fn uniform(seed: u64) -> f64 {
+    (seed >> 11) as f64 / (1u64 << 53) as f64
+}
+
 /// The bound below which `fraction` of all draws fall.
 pub(crate) fn share_of_draws(fraction: f64) -> u32 {
     (fraction * 2f64.powi(32)) as u32

@@ -16,10 +16,11 @@ use crate::registry::{ModelSource, model_name};
 
 type Rows = fn(&Model) -> RecordBatch;
 
-const TABLES: [(&str, Rows); 3] = [
+const TABLES: [(&str, Rows); 4] = [
     ("feature_importance", Model::feature_importance),
     ("training_log", Model::training_log),
     ("trees", Model::trees),
+    ("trials", Model::trials),
 ];
 
 pub(crate) fn register(ctx: &SessionContext, models: &Arc<dyn ModelSource>) {

@@ -5,19 +5,24 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
+use rayon::prelude::*;
 
-use super::{Block, Dataset, Layout, Stored, keys};
-use crate::encode::Binning;
+use super::{Block, Dataset, Groups, Layout, Lists, Stored, keys};
+use crate::encode::{Entries, Kind};
 use crate::error::refuse;
 use crate::kernels::{Bins, MAX_BLOCK_ROWS, STRIP};
 use crate::memory::Reservation;
-use crate::survey::{RowHashes, slices};
+use crate::survey::{RowHashes, group_hashes, slices};
 use crate::sync::{lock, unwrap_lock};
 use crate::{Census, Encoding, Memory, Result};
 
 /// The second of two passes over a training set. Many threads may [`add`](Self::add) at once.
 pub struct DatasetBuilder {
     encoding: Encoding,
+    /// The features that have a column, ascending.
+    columns: Vec<usize>,
+    /// For each of those that comes from a sparse input, the bin of a row without it.
+    absent_bins: Vec<Option<u16>>,
     expected: Census,
     seen: Mutex<Census>,
     /// Each batch claims the next rows of the dataset.
@@ -31,7 +36,22 @@ pub struct DatasetBuilder {
 struct OpenBlock {
     rows: usize,
     columns: Vec<Mutex<Option<Bins>>>,
-    rest: Mutex<(Block, Vec<u64>)>,
+    rest: Mutex<Rest>,
+}
+
+#[derive(Default)]
+struct Rest {
+    block: Block,
+    hashes: Vec<u64>,
+    groups: Vec<u64>,
+    lists: Vec<Lists>,
+}
+
+/// Says that a batch's `rows` go to `block`, from its row `start` on.
+struct Place<'a> {
+    block: &'a OpenBlock,
+    start: usize,
+    rows: Range<usize>,
 }
 
 impl DatasetBuilder {
@@ -39,29 +59,52 @@ impl DatasetBuilder {
     /// unless `memory` has room for them and for one fit.
     pub fn new(encoding: Encoding, census: Census, memory: &Memory) -> Result<Self> {
         let rows = census.rows as usize;
-        let features = &encoding.encoder.features;
+        let Encoding { roles, encoder, listing, .. } = &encoding;
+        let columns =
+            Vec::from_iter((0..encoder.features.len()).filter(|&feature| listing.get(feature).is_none()));
+        let absent_bins = encoder.absent_bins();
+        let absent_bins = columns.iter().map(|&feature| absent_bins[feature]).collect();
         // Equal blocks, and a few for each thread, unless that makes them tiny.
         let threads = rayon::current_num_threads();
         let count = rows.div_ceil(MAX_BLOCK_ROWS).next_multiple_of(threads).min(rows.div_ceil(4096)).max(1);
         let block_rows = rows.div_ceil(count).next_multiple_of(STRIP).max(STRIP);
+        if roles.group.is_some() && count * MAX_BLOCK_ROWS > u32::MAX as usize {
+            refuse!(Data, "one process can hold at most 4 billion rows in groups: add workers");
+        }
 
-        let bins: usize = features.iter().map(|feature| Bins::width(feature.bins())).sum();
-        let roles = &encoding.roles;
+        let bins: usize = columns.iter().map(|&feature| Bins::width(encoder.features[feature].bins())).sum();
+        let extras = [
+            (&roles.weight, 4),
+            (&roles.margin, 4),
+            (&roles.validation, 1),
+            (&roles.group, Groups::ROW_BYTES),
+        ];
         let row_bytes =
-            bins + 8 + 4 * usize::from(roles.weight.is_some()) + usize::from(roles.validation.is_some());
-        let bytes = rows.next_multiple_of(STRIP) * row_bytes;
+            bins + 8 + extras.iter().filter(|extra| extra.0.is_some()).map(|extra| extra.1).sum::<usize>();
+        let entries = if listing.features.is_empty() { 0 } else { census.entries as usize };
+        let bytes = rows.next_multiple_of(STRIP) * row_bytes + entries * Lists::ENTRY_BYTES;
         // The room for a fit also holds the row hashes, until they have become keys.
         let reservation =
             memory.reserve(bytes + crate::gbdt::fit_bytes(&encoding, rows), "training on these rows")?;
 
         let open = |start: usize| OpenBlock {
             rows: block_rows.min(rows - start),
-            columns: features.iter().map(|_| Mutex::default()).collect(),
+            columns: columns.iter().map(|_| Mutex::default()).collect(),
             rest: Mutex::default(),
         };
         let blocks = (0..rows).step_by(block_rows).map(open).collect();
         let (seen, claimed) = Default::default();
-        Ok(Self { encoding, expected: census, seen, claimed, block_rows, blocks, reservation })
+        Ok(Self {
+            encoding,
+            columns,
+            absent_bins,
+            expected: census,
+            seen,
+            claimed,
+            block_rows,
+            blocks,
+            reservation,
+        })
     }
 
     /// Quantizes some rows, on the calling thread.
@@ -78,52 +121,90 @@ impl DatasetBuilder {
         }
         let places = self.places(first..first + batch.num_rows());
         let (mut hashes, mut bins) = (RowHashes::new(batch.num_rows()), vec![0; batch.num_rows()]);
-        let mut features = encoder.features.iter().enumerate();
-        for (number, (input, column)) in encoder.inputs.iter().zip(roles.features(batch)).enumerate() {
-            for ((element, cells), (feature, binning)) in
-                input.read_all(&column)?.iter().enumerate().zip(&mut features)
-            {
+        for ((number, input, features), column) in encoder.spans().zip(roles.features(batch)) {
+            if let Kind::Sparse { .. } = input.kind {
+                let entries = Entries::read(input.name(), &column)?;
+                hashes.add_entries(number, &entries);
+                self.write_entries(number, features, &entries, &places);
+                continue;
+            }
+            let first_column = self.column_from(features.start);
+            for ((element, cells), feature) in input.read_all(&column)?.iter().enumerate().zip(features) {
                 hashes.add(number, element, cells);
-                binning.write_bins(cells, &mut bins);
-                for (block, start, rows) in &places {
-                    let zeros = || Bins::zeros(block.rows, binning.bins());
-                    lock(&block.columns[feature])
-                        .get_or_insert_with(zeros)
-                        .write(*start, &bins[rows.clone()]);
-                }
+                encoder.features[feature].write_bins(cells, &mut bins);
+                self.write_column(first_column + element, &bins, &places);
             }
         }
 
+        let entries = hashes.entries;
         let hashes = hashes.finish(roles, batch)?;
+        let column =
+            |role: &Option<crate::survey::Role>| role.as_ref().map(|role| batch.column(role.position));
         let labels = target.labels(batch.column(roles.label.position))?;
-        let weights =
-            roles.weight.as_ref().map(|role| target.weights(batch.column(role.position))).transpose()?;
+        let weights = column(&roles.weight).map(|weights| target.weights(weights)).transpose()?;
+        let margins = encoder.margins(&roles.features(batch))?;
+        let groups = column(&roles.group).map(group_hashes).transpose()?;
         let flags = roles.validation_flags(batch)?.map(|flags| Vec::from_iter(flags.values()));
-        for (block, start, rows) in places {
-            fn write<T: Copy + Default>(column: &mut Vec<T>, rows: usize, start: usize, values: &[T]) {
-                column.resize(rows, T::default());
-                column[start..][..values.len()].copy_from_slice(values);
-            }
-            let (rest, rest_hashes) = &mut *lock(&block.rest);
-            write(rest_hashes, block.rows, start, &hashes[rows.clone()]);
-            write(&mut rest.labels, block.rows, start, &labels[rows.clone()]);
-            weights
-                .iter()
-                .for_each(|weights| write(&mut rest.weights, block.rows, start, &weights[rows.clone()]));
-            flags
-                .iter()
-                .for_each(|flags| write(&mut rest.for_validation, block.rows, start, &flags[rows.clone()]));
+        for place in &places {
+            let rest = &mut *lock(&place.block.rest);
+            place.copy(Some(&hashes), &mut rest.hashes);
+            place.copy(groups.as_ref(), &mut rest.groups);
+            place.copy(Some(&labels), &mut rest.block.labels);
+            place.copy(weights.as_ref(), &mut rest.block.weights);
+            place.copy(margins.as_ref(), &mut rest.block.margins);
+            place.copy(flags.as_ref(), &mut rest.block.for_validation);
         }
-        lock(&self.seen).count(&hashes);
+        lock(&self.seen).count(&hashes, entries);
         Ok(())
     }
 
-    /// The blocks that `rows` of the dataset fall in: where they start there, and which of them do.
-    fn places(&self, rows: Range<usize>) -> Vec<(&OpenBlock, usize, Range<usize>)> {
+    /// The first column whose feature is `feature` or a later one.
+    fn column_from(&self, feature: usize) -> usize {
+        self.columns.partition_point(|&other| other < feature)
+    }
+
+    fn write_column(&self, column: usize, bins: &[u16], places: &[Place]) {
+        for Place { block, start, rows } in places {
+            let zeros =
+                || Bins::zeros(block.rows, self.encoding.encoder.features[self.columns[column]].bins());
+            lock(&block.columns[column]).get_or_insert_with(zeros).write(*start, &bins[rows.clone()]);
+        }
+    }
+
+    fn write_entries(&self, input: usize, features: Range<usize>, entries: &Entries, places: &[Place]) {
+        let Encoding { encoder, listing, .. } = &self.encoding;
+        let columns = self.column_from(features.start)..self.column_from(features.end);
+        let rows = places.last().map_or(0, |place| place.rows.end);
+        let absent = self.absent_bins[columns.clone()].iter();
+        let mut bins = Vec::from_iter(absent.map(|absent| vec![absent.unwrap_or_default(); rows]));
+        let (mut lists, mut at) = (Vec::from_iter(places.iter().map(|_| Lists::default())), 0);
+        for (feature, row, bin) in encoder.bin_entries(input, features.start, entries) {
+            while row >= places[at].rows.end {
+                at += 1;
+            }
+            match listing.get(feature) {
+                None => bins[self.column_from(feature) - columns.start][row] = bin,
+                Some(listed) if listed.absent == bin => {}
+                Some(listed) => {
+                    let row = places[at].start + row - places[at].rows.start;
+                    lists[at].push(listed.first_cell + u32::from(bin), row as u16);
+                }
+            }
+        }
+        columns.zip(bins).for_each(|(column, bins)| self.write_column(column, &bins, places));
+        places.iter().zip(lists).for_each(|(place, lists)| lock(&place.block.rest).lists.push(lists));
+    }
+
+    /// The blocks that `rows` of the dataset fall in.
+    fn places(&self, rows: Range<usize>) -> Vec<Place<'_>> {
         let place = |number: usize| {
             let start = rows.start.max(number * self.block_rows);
             let end = rows.end.min((number + 1) * self.block_rows);
-            (&self.blocks[number], start % self.block_rows, start - rows.start..end - rows.start)
+            Place {
+                block: &self.blocks[number],
+                start: start % self.block_rows,
+                rows: start - rows.start..end - rows.start,
+            }
         };
         (rows.start / self.block_rows..rows.end.div_ceil(self.block_rows)).map(place).collect()
     }
@@ -134,16 +215,29 @@ impl DatasetBuilder {
             return changed_input();
         }
         let seal = |open: OpenBlock| {
-            let (block, hashes) = unwrap_lock(open.rest);
-            (Block { columns: open.columns.into_iter().filter_map(unwrap_lock).collect(), ..block }, hashes)
+            let Rest { block, hashes, groups, lists } = unwrap_lock(open.rest);
+            let columns = open.columns.into_iter().filter_map(unwrap_lock).collect();
+            (Block { columns, lists: Lists::sorted(lists), ..block }, (hashes, groups))
         };
-        let (mut blocks, hashes): (Vec<_>, Vec<_>) = self.blocks.into_iter().map(seal).unzip();
+        let (mut blocks, (hashes, groups)): (Vec<_>, (Vec<_>, Vec<_>)) =
+            self.blocks.into_par_iter().map(seal).unzip();
+        let for_groups = self.encoding.roles.group.as_ref().map(|_| hashes.clone());
         blocks.iter_mut().zip(keys::number_rows(hashes)).for_each(|(block, keys)| block.keys = keys);
-        let layout =
-            Layout::pack(self.encoding.encoder.features.iter().map(Binning::bins).collect(), &mut blocks);
-        let mut reservation = self.reservation;
-        reservation.try_resize(blocks.iter().map(Block::bytes).sum());
-        Ok(Dataset(Arc::new(Stored { encoding: self.encoding, layout, blocks, reservation })))
+        let groups = for_groups.map(|hashes| Groups::index(&mut blocks, groups, &hashes)).unwrap_or_default();
+        let features = &self.encoding.encoder.features;
+        let layout = Layout::pack(&self.columns, |feature| features[feature].bins(), &mut blocks);
+        let mut stored =
+            Stored { encoding: self.encoding, layout, blocks, groups, reservation: self.reservation };
+        stored.reservation.try_resize(stored.bytes());
+        Ok(Dataset(Arc::new(stored)))
+    }
+}
+
+impl Place<'_> {
+    fn copy<T: Copy + Default>(&self, values: Option<&Vec<T>>, column: &mut Vec<T>) {
+        let Some(values) = values else { return };
+        column.resize(self.block.rows, T::default());
+        column[self.start..][..self.rows.len()].copy_from_slice(&values[self.rows.clone()]);
     }
 }
 

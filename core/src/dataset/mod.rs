@@ -1,12 +1,16 @@
 //! Quantized rows, in blocks of columns.
 
 mod builder;
+mod groups;
 mod keys;
+mod listed;
 mod packing;
 
 use std::sync::Arc;
 
 pub use builder::DatasetBuilder;
+pub(crate) use groups::Groups;
+pub(crate) use listed::{Listed, Listing, Lists};
 pub(crate) use packing::Layout;
 
 use crate::kernels::Bins;
@@ -21,7 +25,14 @@ struct Stored {
     encoding: Encoding,
     layout: Layout,
     blocks: Vec<Block>,
+    groups: Groups,
     reservation: Reservation,
+}
+
+impl Stored {
+    fn bytes(&self) -> usize {
+        self.blocks.iter().map(Block::bytes).sum::<usize>() + self.groups.bytes()
+    }
 }
 
 /// At most [`MAX_BLOCK_ROWS`](crate::kernels::MAX_BLOCK_ROWS) rows.
@@ -29,13 +40,19 @@ struct Stored {
 pub(crate) struct Block {
     /// As the dataset's [`Layout`] describes them.
     pub columns: Vec<Bins>,
+    pub lists: Lists,
     pub labels: Vec<f32>,
     /// Empty without a weight column.
     pub weights: Vec<f32>,
+    /// Empty without a `base_margin` column.
+    pub margins: Vec<f32>,
     /// Empty without a validation column.
     pub for_validation: Vec<bool>,
     /// A hash of each row's content and of its number among identical rows.
     pub keys: Vec<u32>,
+    /// A hash of each row's group, and the row's place in [`Groups`]. Empty without a group column.
+    pub group_keys: Vec<u32>,
+    pub group_places: Vec<u32>,
 }
 
 impl Block {
@@ -45,7 +62,8 @@ impl Block {
 
     fn bytes(&self) -> usize {
         let columns: usize = self.columns.iter().map(Bins::bytes).sum();
-        columns + 4 * (self.labels.len() + self.weights.len() + self.keys.len()) + self.for_validation.len()
+        let words = self.labels.len() + self.weights.len() + self.margins.len() + self.keys.len();
+        columns + self.lists.bytes() + 4 * words + self.for_validation.len()
     }
 }
 
@@ -57,7 +75,7 @@ impl Dataset {
 
     /// The memory that the rows take.
     pub fn bytes(&self) -> usize {
-        self.blocks().iter().map(Block::bytes).sum()
+        self.0.bytes()
     }
 
     /// The options that the rows were read with.
@@ -81,6 +99,10 @@ impl Dataset {
 
     pub(crate) fn blocks(&self) -> &[Block] {
         &self.0.blocks
+    }
+
+    pub(crate) fn groups(&self) -> &Groups {
+        &self.0.groups
     }
 
     pub(crate) fn memory(&self) -> &Memory {

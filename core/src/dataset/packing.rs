@@ -3,6 +3,7 @@
 //! mutually exclusive ones. Each feature's own histogram follows exactly from the joint one, so
 //! the packing is private to a shard and changes no result.
 
+use hashbrown::HashMap;
 use rayon::prelude::*;
 
 use super::Block;
@@ -14,8 +15,8 @@ const ATTEMPTS: usize = 3;
 /// Which features each stored column holds.
 pub(crate) struct Layout {
     pub columns: Vec<Column>,
-    /// For each feature, its column and its place among that column's members.
-    places: Vec<(usize, usize)>,
+    /// Each stored feature's column, and its place among that column's members.
+    places: HashMap<usize, (usize, usize)>,
 }
 
 pub(crate) struct Column {
@@ -35,58 +36,43 @@ pub(crate) struct Member {
 type Pairs = Vec<[u64; 4]>;
 
 impl Layout {
-    /// Feature `f` in column `f`.
-    pub fn plain(bins: impl IntoIterator<Item = usize>) -> Self {
-        let column = |(feature, bins)| Column {
-            codes: bins,
-            members: vec![Member { feature, bins, bin_of_code: None }],
+    /// Packs `blocks`, which hold a column for each of `features`.
+    pub fn pack(features: &[usize], bins: impl Fn(usize) -> usize, blocks: &mut [Block]) -> Self {
+        let member = |position: usize| Member {
+            feature: features[position],
+            bins: bins(features[position]),
+            bin_of_code: None,
         };
-        Self::of(bins.into_iter().enumerate().map(column).collect())
-    }
-
-    fn of(columns: Vec<Column>) -> Self {
-        let mut places = vec![(0, 0); columns.iter().map(|column| column.members.len()).sum()];
-        for (number, column) in columns.iter().enumerate() {
-            column
-                .members
-                .iter()
-                .enumerate()
-                .for_each(|(place, member)| places[member.feature] = (number, place));
-        }
-        Self { columns, places }
-    }
-
-    /// Packs `blocks`, which hold one column per feature with the given numbers of bins.
-    pub fn pack(bins: Vec<usize>, blocks: &mut [Block]) -> Self {
-        let mut columns: Vec<Option<Column>> =
-            Self::plain(bins.iter().copied()).columns.into_iter().map(Some).collect();
-        let mut small = Vec::from_iter((0..bins.len()).filter(|&feature| bins[feature] <= 130));
-        small.sort_by_key(|&feature| bins[feature]);
+        let alone = |member: Member| Some(Column { codes: member.bins, members: vec![member] });
+        let mut columns = Vec::from_iter((0..features.len()).map(member).map(alone));
+        let mut small = Vec::from_iter((0..features.len()).filter(|&position| member(position).bins <= 130));
+        small.sort_by_key(|&position| member(position).bins);
         let mut hosts: Vec<usize> = Vec::new();
-        for feature in small {
-            let joined = hosts
-                .iter()
-                .rev()
-                .take(ATTEMPTS)
-                .find_map(|&host| Some((host, pairs(blocks, host, feature)?)));
+        for guest in small {
+            let joined =
+                hosts.iter().rev().take(ATTEMPTS).find_map(|&host| Some((host, pairs(blocks, host, guest)?)));
             let Some((host, pairs)) = joined else {
-                hosts.push(feature);
+                hosts.push(guest);
                 continue;
             };
-            columns[feature] = None;
+            columns[guest] = None;
             let column = columns[host].as_mut().expect("a host is never a guest");
-            column.admit(host, Member { feature, bins: bins[feature], bin_of_code: None }, &pairs, blocks);
+            column.admit([host, guest], member(guest), &pairs, blocks);
         }
         for block in blocks {
             let mut kept = columns.iter();
             block.columns.retain(|_| kept.next().is_some_and(Option::is_some));
         }
-        Self::of(columns.into_iter().flatten().collect())
+        let columns = Vec::from_iter(columns.into_iter().flatten());
+        let places = columns.iter().enumerate().flat_map(|(number, column)| {
+            column.members.iter().enumerate().map(move |(place, member)| (member.feature, (number, place)))
+        });
+        Self { places: places.collect(), columns }
     }
 
     /// The column that holds `feature`, and `test` on its bins as a test on that column's codes.
     pub fn locate(&self, feature: usize, test: Test) -> (usize, Test) {
-        let (column, place) = self.places[feature];
+        let (column, place) = self.places[&feature];
         match &self.columns[column].members[place].bin_of_code {
             None => (column, test),
             Some(bins) => {
@@ -121,17 +107,18 @@ fn pairs(blocks: &[Block], host: usize, guest: usize) -> Option<Pairs> {
 }
 
 impl Column {
-    /// Renumbers the codes of this column, which blocks hold at `position`, to cover `guest` too.
-    fn admit(&mut self, position: usize, guest: Member, pairs: &Pairs, blocks: &mut [Block]) {
+    /// Renumbers the codes of this column to cover `guest` too. Blocks hold the two at `positions`.
+    fn admit(&mut self, positions: [usize; 2], guest: Member, pairs: &Pairs, blocks: &mut [Block]) {
         let occurs = |&pair: &usize| pairs[pair >> 8][(pair & 255) / 64] >> (pair % 64) & 1 == 1;
         let combinations = (0..self.codes).flat_map(|code| (0..guest.bins).map(move |bin| code << 8 | bin));
         let combinations = Vec::from_iter(combinations.filter(occurs));
         let mut new_code = vec![0; 1 << 16];
         combinations.iter().enumerate().for_each(|(code, &pair)| new_code[pair] = code as u8);
         blocks.par_iter_mut().for_each(|block| {
-            let bins = std::mem::take(&mut block.columns[guest.feature]);
+            let bins = std::mem::take(&mut block.columns[positions[1]]);
             let rows = block.rows();
-            for (code, &bin) in block.columns[position].narrow_mut()[..rows].iter_mut().zip(bins.narrow()) {
+            for (code, &bin) in block.columns[positions[0]].narrow_mut()[..rows].iter_mut().zip(bins.narrow())
+            {
                 *code = new_code[usize::from(*code) << 8 | usize::from(bin)];
             }
         });

@@ -65,6 +65,14 @@ impl Categories {
         (0..self.values.len()).map(|position| self.values.value(position))
     }
 
+    pub fn value(&self, code: u32) -> &[u8] {
+        self.values.value(code as usize - 1)
+    }
+
+    pub fn digest(value: &[u8]) -> i64 {
+        xxh3_64(value) as i64 | 1
+    }
+
     /// A table for looking up by code.
     pub fn table<T>(&self, missing: T, of_value: impl FnMut(&[u8]) -> T) -> Vec<T> {
         std::iter::once(missing).chain(self.values().map(of_value)).collect()
@@ -79,7 +87,7 @@ impl Categories {
 
     /// Every row's digest, which is equal for equal values.
     pub fn digests<'a>(&self, buffer: &'a mut Vec<i64>) -> &'a [i64] {
-        let table = self.table(MISSING, |value| xxh3_64(value) as i64 | 1);
+        let table = self.table(MISSING, Self::digest);
         buffer.clear();
         buffer.extend(self.codes.iter().map(|&code| table[code as usize]));
         buffer

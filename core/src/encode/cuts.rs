@@ -68,6 +68,46 @@ impl Cuts {
         &self.floats
     }
 
+    #[inline]
+    pub fn bin_of(&self, value: f64) -> u16 {
+        if value.is_nan() { 0 } else { bin_among(&self.floats, &value) }
+    }
+
+    /// These cuts with those of `earlier` at `positions`. Past `max_bin` bins some of these go, but
+    /// enough stay to tell new values apart.
+    pub fn including(&self, earlier: &Self, positions: &[usize], max_bin: usize) -> Self {
+        fn join<T: Copy + PartialOrd>(
+            own: &[T],
+            earlier: &[T],
+            positions: &[usize],
+            max_bin: usize,
+        ) -> Vec<T> {
+            let mut cuts = Vec::from_iter(positions.iter().map(|&position| earlier[position]));
+            let others = Vec::from_iter(own.iter().filter(|cut| position_among(&cuts, cut).is_none()));
+            let room = (max_bin - 1).saturating_sub(cuts.len()).max(max_bin / 8).min(others.len());
+            cuts.extend((0..room).map(|step| others[(2 * step + 1) * others.len() / (2 * room)]));
+            cuts.sort_by(|a, b| a.partial_cmp(b).expect("cuts are never NaN"));
+            cuts.dedup();
+            cuts
+        }
+        match (&self.exact, &earlier.exact) {
+            (Some((own, scale)), Some((earlier, same))) if scale == same => {
+                Self::exact(join(own, earlier, positions, max_bin), *scale)
+            }
+            _ => Self::from_floats(join(&self.floats, &earlier.floats, positions, max_bin)),
+        }
+    }
+
+    /// Where the cut at `position` in `other` stands among these.
+    pub fn position_of(&self, other: &Self, position: usize) -> Option<usize> {
+        match (&self.exact, &other.exact) {
+            (Some((own, scale)), Some((other, same))) if scale == same => {
+                position_among(own, &other[position])
+            }
+            _ => position_among(&self.floats, &other.floats[position]),
+        }
+    }
+
     pub fn write_bins(&self, numbers: &Numbers, bins: &mut [u16]) {
         let bins = &mut bins[..numbers.len()];
         match (numbers, &self.exact) {
@@ -150,6 +190,10 @@ impl Cuts {
 
 fn bin_among<T: PartialOrd>(cuts: &[T], value: &T) -> u16 {
     1 + cuts.partition_point(|cut| cut <= value) as u16
+}
+
+fn position_among<T: PartialOrd>(cuts: &[T], cut: &T) -> Option<usize> {
+    Some(cuts.partition_point(|other| other < cut)).filter(|&position| cuts.get(position) == Some(cut))
 }
 
 /// The positions in `values` at which a new bin starts.

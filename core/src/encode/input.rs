@@ -5,7 +5,7 @@ use arrow::datatypes::{DataType, Field};
 use serde::{Deserialize, Serialize};
 
 use super::numbers::{Family, NumberType, Numbers, value_type};
-use super::{Categories, vectors};
+use super::{Categories, KeyKind, vectors};
 use crate::Result;
 use crate::error::refuse;
 use crate::names::quoted;
@@ -28,6 +28,15 @@ pub(crate) enum Kind {
         family: Family,
         width: usize,
     },
+    /// Each of `width` keys is a feature.
+    Sparse {
+        keys: KeyKind,
+        width: usize,
+        /// As opposed to zero. Only imported models have this rule.
+        absent_is_missing: bool,
+    },
+    /// Added to the score, and not a feature.
+    Margin,
 }
 
 /// One feature's values in one batch.
@@ -46,9 +55,12 @@ impl Cells {
 }
 
 impl Input {
-    /// A vector's width is left at 0, for the data to decide.
+    /// A width is left at 0, for the data to decide.
     pub(crate) fn of(field: &Field, categorical: bool) -> Result<Self> {
         let (name, data_type) = (field.name().clone(), field.data_type());
+        if let Some(keys) = KeyKind::of(data_type).filter(|_| !categorical) {
+            return Ok(Self { name, kind: Kind::Sparse { keys, width: 0, absent_is_missing: false } });
+        }
         let kind = match Self::number_type(data_type).map(|number| number.family) {
             _ if Categories::is_text(data_type) => Kind::Category { numbers: None },
             Some(family) if vectors::element_field(data_type).is_none() => match categorical {
@@ -78,13 +90,19 @@ impl Input {
 
     /// How many features the column gives.
     pub(crate) fn width(&self) -> usize {
-        if let Kind::Vector { width, .. } = self.kind { width } else { 1 }
+        match self.kind {
+            Kind::Vector { width, .. } | Kind::Sparse { width, .. } => width,
+            Kind::Margin => 0,
+            Kind::Number(_) | Kind::Category { .. } => 1,
+        }
     }
 
     /// What the column holds, in words.
     pub(crate) fn describe(&self) -> String {
         match self.kind {
             Kind::Number(family) => family.describe().into(),
+            Kind::Sparse { keys, .. } => keys.describe().into(),
+            Kind::Margin => "a number added to the score".into(),
             Kind::Category { numbers: None } => "a string".into(),
             Kind::Category { numbers: Some(family) } => format!("{} used as a category", family.describe()),
             Kind::Vector { family, width } => {
@@ -102,6 +120,14 @@ impl Input {
         let fits = match self.kind {
             Kind::Number(family) | Kind::Category { numbers: Some(family) } => is_of(data_type, family),
             Kind::Category { numbers: None } => Categories::is_text(data_type),
+            Kind::Margin => is_of(data_type, Family::Number),
+            Kind::Sparse { keys, .. } => {
+                let is_untyped =
+                    vectors::element_field(data_type).is_some_and(|field| is_null(field.data_type()));
+                is_untyped
+                    || KeyKind::of(data_type)
+                        .is_some_and(|found| (found == KeyKind::Integers) == (keys == KeyKind::Integers))
+            }
             Kind::Vector { family, width } => {
                 let wrong_width = matches!(data_type, DataType::FixedSizeList(_, n) if *n as usize != width);
                 !wrong_width
@@ -119,9 +145,10 @@ impl Input {
         Ok(())
     }
 
-    /// The cells of each of the column's features, or `None` for a vector that is NULL throughout.
+    /// The cells of each of a dense column's features, or `None` for a vector that is NULL throughout.
     pub(crate) fn read(&self, array: &ArrayRef) -> Result<Option<Vec<Cells>>> {
         Ok(match self.kind {
+            Kind::Sparse { .. } | Kind::Margin => Some(Vec::new()),
             Kind::Number(_) => Some(vec![Cells::Numbers(Numbers::read(array)?)]),
             Kind::Category { .. } => Some(vec![Cells::Categories(Categories::read(array)?)]),
             Kind::Vector { .. } => vectors::elements(&self.name, array)?

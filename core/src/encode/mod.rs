@@ -7,9 +7,13 @@ mod categories;
 mod cuts;
 mod input;
 mod numbers;
+mod sparse;
 mod target;
 mod vectors;
 mod vocabulary;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
@@ -18,7 +22,8 @@ pub(crate) use categories::Categories;
 pub(crate) use cuts::Cuts;
 pub use input::Input;
 pub(crate) use input::{Cells, Kind};
-pub(crate) use numbers::{MISSING, NumberType, Numbers};
+pub(crate) use numbers::{Family, MISSING, NumberType, Numbers, float_digest};
+pub(crate) use sparse::{Entries, Entry, KeyKind, KeyList, Keys, MAX_KEYS};
 pub(crate) use target::{Classes, MAX_CLASSES, MAX_LABEL, MAX_WEIGHT, Target};
 pub(crate) use vocabulary::Vocabulary;
 
@@ -29,7 +34,7 @@ use crate::error::refuse;
 pub(crate) const MAX_FEATURES: usize = 1_000_000;
 
 /// How one feature's values become bins.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Binning {
     Numbers(Cuts),
     Categories(Vocabulary),
@@ -58,55 +63,89 @@ impl Binning {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Encoder {
     pub inputs: Vec<Input>,
+    /// By the number of each sparse input.
+    pub keys: BTreeMap<usize, Keys>,
     /// Each input's features, one after another.
     pub features: Vec<Binning>,
 }
 
 impl Encoder {
-    /// Reads `columns`, which stand in the order of the inputs, and visits the cells of each feature.
-    /// Inputs with no `wanted` feature are left unread.
-    pub fn read(
+    /// Each input, with its number and its features.
+    pub fn spans(&self) -> impl Iterator<Item = (usize, &Input, Range<usize>)> {
+        self.inputs.iter().enumerate().scan(0, |end, (number, input)| {
+            let start = std::mem::replace(end, *end + input.width());
+            Some((number, input, start..*end))
+        })
+    }
+
+    /// The (feature, row, bin) of each known key among the entries of a sparse input.
+    pub fn bin_entries(
         &self,
-        columns: &[ArrayRef],
-        wanted: impl Fn(usize) -> bool,
-        mut visit: impl FnMut(usize, &Cells),
-    ) -> Result<()> {
-        let mut next = 0;
-        for (input, column) in self.inputs.iter().zip(columns) {
-            let features = next..next + input.width();
-            next = features.end;
-            if features.clone().any(&wanted) {
-                for (feature, cells) in features.zip(input.read_all(column)?) {
-                    if wanted(feature) {
-                        visit(feature, &cells);
-                    }
-                }
-            }
+        input: usize,
+        first_feature: usize,
+        entries: &Entries,
+    ) -> impl Iterator<Item = (usize, usize, u16)> {
+        let keys = &self.keys[&input];
+        entries.all.iter().filter_map(move |entry| {
+            let feature = first_feature + keys.find(entry.key)?;
+            let Binning::Numbers(cuts) = &self.features[feature] else { return None };
+            Some((feature, entry.row as usize, cuts.bin_of(entry.value)))
+        })
+    }
+
+    /// For each feature of a sparse input, the bin of a row that lacks it.
+    pub fn absent_bins(&self) -> Vec<Option<u16>> {
+        let bin = |kind: Kind, feature: usize| match (kind, &self.features[feature]) {
+            (Kind::Sparse { absent_is_missing: true, .. }, _) => Some(0),
+            (Kind::Sparse { .. }, Binning::Numbers(cuts)) => Some(cuts.bin_of(0.0)),
+            _ => None,
+        };
+        self.spans()
+            .flat_map(|(_, input, features)| features.map(|feature| bin(input.kind, feature)))
+            .collect()
+    }
+
+    /// The base margins among `columns`, which stand in the order of the inputs, if there are any.
+    pub fn margins(&self, columns: &[ArrayRef]) -> Result<Option<Vec<f32>>> {
+        let Some(position) = self.inputs.iter().position(|input| input.kind == Kind::Margin) else {
+            return Ok(None);
+        };
+        let margins = Numbers::read(&columns[position])?.to_floats();
+        if margins.iter().any(|margin| margin.is_nan()) {
+            let name = crate::names::quoted(self.inputs[position].name());
+            refuse!(
+                Data,
+                "the base margin {name} is NULL or NaN in some rows; drop them with WHERE NOT isnan({name})"
+            );
         }
-        Ok(())
+        Ok(Some(margins.into_iter().map(|margin| margin as f32).collect()))
     }
 
     /// Each feature's name. A vector's elements are counted from 1, as in SQL.
     pub fn feature_names(&self) -> Vec<String> {
-        let names = |input: &Input| match input.kind {
-            Kind::Vector { width, .. } => {
-                (1..=width).map(|element| format!("{}[{element}]", input.name)).collect()
-            }
-            _ => vec![input.name.clone()],
+        let name = |number: usize, input: &Input, element: usize| match input.kind {
+            Kind::Vector { .. } => format!("{}[{}]", input.name, element + 1),
+            Kind::Sparse { .. } => format!("{}[{}]", input.name, self.keys[&number].text(element)),
+            _ => input.name.clone(),
         };
-        self.inputs.iter().flat_map(names).collect()
+        let names =
+            |(number, input, _)| (0..Input::width(input)).map(move |element| name(number, input, element));
+        self.spans().flat_map(names).collect()
     }
 
     /// Checks what deserializing cannot.
     pub fn validate(&self) -> Result<()> {
         let mut features = self.features.iter();
-        let matches = self.inputs.iter().all(|input| {
+        let matches = self.inputs.iter().enumerate().all(|(number, input)| {
+            let has_keys = !matches!(input.kind, Kind::Sparse { .. })
+                || self.keys.get(&number).is_some_and(|keys| keys.len() == input.width());
             let categorical = matches!(input.kind, Kind::Category { .. });
-            (0..input.width()).all(|_| {
-                features.next().is_some_and(|binning| {
-                    categorical == matches!(binning, Binning::Categories(_)) && binning.bins() <= 1 << 16
+            has_keys
+                && (0..input.width()).all(|_| {
+                    features.next().is_some_and(|binning| {
+                        categorical == matches!(binning, Binning::Categories(_)) && binning.bins() <= 1 << 16
+                    })
                 })
-            })
         });
         if !matches || features.next().is_some() || self.inputs.is_empty() {
             refuse!(ModelFile, "its features do not match its inputs");

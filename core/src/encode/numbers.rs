@@ -268,7 +268,7 @@ fn own_digest(x: i256) -> Option<i64> {
 }
 
 #[inline(always)]
-fn float_digest(x: f64) -> i64 {
+pub(crate) fn float_digest(x: f64) -> i64 {
     // Adding zero turns -0 into 0.
     if x.is_nan() { MISSING } else { flip_negatives((x + 0.0).to_bits() as i64) }
 }

@@ -23,6 +23,7 @@ pub(crate) const MAX_WEIGHT: f64 = 1e15;
 pub(crate) struct Target {
     pub label: String,
     pub weight: Option<String>,
+    pub group: Option<String>,
     pub classes: Option<Classes>,
     /// Taken off a numeric label, so that `f32` keeps the digits in which labels differ.
     pub center: f64,
@@ -76,6 +77,16 @@ impl Classes {
 impl Target {
     pub fn class_count(&self) -> Option<usize> {
         self.classes.as_ref().map(Classes::len)
+    }
+
+    /// Whether a score means the same under both.
+    pub fn same_scores(&self, other: &Self) -> bool {
+        let names = |target: &Self| {
+            Vec::from_iter(
+                target.classes.iter().flat_map(|classes| classes.names.values().map(<[u8]>::to_vec)),
+            )
+        };
+        self.center == other.center && names(self) == names(other)
     }
 
     pub fn can_be_label(data_type: &DataType) -> bool {

@@ -1,199 +1,201 @@
-//! The boosting loop: rounds, metrics, early stopping and the refit.
+//! The rounds of boosting.
 
-use std::time::Instant;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::command::{Answer, Holdout, Job, Request, out_of_step};
+use super::command::{Advance, Answer, Job, Request, out_of_step};
 use super::fixed_point::Magnitudes;
 use super::grow::Grower;
 use super::settings::Settings;
-use super::{Command, Shard, Shards};
-use crate::checkpoint::Checkpointer;
+use super::{Command, Shards, defaults, refit};
 use crate::error::refuse;
-use crate::metric::LabelSums;
-use crate::model::{Body, Contents, Forest, History, Measures, Tree};
+use crate::learn::{Holdout, Learner, Setting, Stopping, Task};
+use crate::metric::{LabelSums, Metric};
+use crate::model::{Body, Contents, Forest, Measures, Tree};
+use crate::names::quoted;
+use crate::options::Given;
 use crate::random::derive;
-use crate::{Dataset, Encoding, Error, Hooks, Memory, Model, Params, Progress, Result};
+use crate::{Memory, Result};
 
-/// Trains boosted trees on `data`. It blocks, and works on the current rayon pool.
-pub fn train(data: &Dataset, params: &Params, hooks: &Hooks) -> Result<Model> {
-    train_on(&mut Shard::new(data.clone()), data.encoding(), params, hooks)
-}
-
-/// Trains boosted trees on rows that `shards` hold in `encoding`, wherever they are.
-pub fn train_on(
-    shards: &mut dyn Shards,
-    encoding: &Encoding,
-    params: &Params,
-    hooks: &Hooks,
-) -> Result<Model> {
-    let started = Instant::now();
-    let settings = Settings::resolve(params, encoding)?;
-    let (checkpointer, resumed) = Checkpointer::open(hooks, params, encoding)?;
-    let mut booster = Booster { shards, encoding, settings: &settings, hooks, checkpointer };
-    let mut run: Run = resumed.unwrap_or_default();
-    if run.chosen.is_none() {
-        booster.run(&mut run, settings.holdout, settings.rounds, settings.patience)?;
-        let rounds = if settings.patience.is_some() { run.best_round } else { run.log.len() - 1 };
-        run.forest.trees.truncate(if settings.refit { 0 } else { rounds * settings.outputs });
-        run = Run { chosen: Some((rounds, run.log)), forest: run.forest, ..Run::default() };
-    }
-    let (rounds, log) = run.chosen.clone().unwrap_or_default();
-    if settings.refit {
-        booster.run(&mut run, Holdout::Nothing, rounds, None)?;
-    }
-    let history = History {
-        rows: encoding.census.rows,
-        rounds,
-        given: params.given.clone(),
-        used: settings.used.clone(),
-        metrics: settings.metrics.clone(),
-        log,
-    };
-    let (encoder, target) = (encoding.encoder.clone(), encoding.target.clone());
-    let contents =
-        Contents { encoder, target, objective: settings.objective, body: Body::Forest(run.forest), history };
-    Ok(Model::new(contents)?.with_seconds(started.elapsed().as_secs_f64()))
-}
-
-struct Booster<'a> {
-    shards: &'a mut dyn Shards,
-    encoding: &'a Encoding,
-    settings: &'a Settings,
-    hooks: &'a Hooks,
-    checkpointer: Checkpointer,
-}
-
-/// What the learner has of a series of rounds. The shards' state can be rebuilt from it.
-#[derive(Default, Serialize, Deserialize)]
-struct Run {
-    forest: Forest,
-    /// Entry 0 measures the base scores, and entry `r` round `r`.
-    log: Vec<Measures>,
-    best_round: usize,
-    /// During a refit: the number of rounds, and the log of the run that chose it.
-    chosen: Option<(usize, Vec<Measures>)>,
-}
-
-/// What the shards have said of their present state.
-struct Standing {
+pub(crate) struct Booster<'a> {
+    job: Job,
+    grower: Grower<'a>,
+    /// The rounds of `init_model`.
+    first_round: usize,
+    /// Of the training rows, then of the validation rows.
     labels: [LabelSums; 2],
+    /// Of the present gradients, by output.
     magnitudes: Vec<Magnitudes>,
 }
 
-impl Booster<'_> {
-    fn run(&mut self, run: &mut Run, holdout: Holdout, rounds: usize, patience: Option<usize>) -> Result<()> {
-        let settings = self.settings;
-        let job = Job { objective: settings.objective, metrics: settings.metrics.clone(), holdout };
-        let (mut standing, mut grower) = (None, None);
-        while run.log.len() <= rounds
-            && patience.is_none_or(|patience| run.log.len() <= run.best_round + patience)
-        {
-            self.hooks.check()?;
-            let is_local = self.shards.local().is_some();
-            let mut step = || match standing.take() {
-                None => self.catch_up(&job, run),
-                Some(standing) => {
-                    // After the shards' own reservation, since this one can do with less.
-                    let grower = grower.get_or_insert_with(|| {
-                        let memory = self
-                            .shards
-                            .local()
-                            .map_or(Memory::unlimited(), |shard| shard.data().memory().clone());
-                        Grower::new(&self.encoding.encoder, settings, self.hooks, &memory)
-                    });
-                    self.add_round(grower, standing, run, patience.is_none().then_some(rounds))
-                }
-            };
-            // Inside the pool, handing out work wakes no thread. Leaving it each round lets fits take turns.
-            match if is_local { rayon::scope(|_| step()) } else { step() } {
-                Err(Error::ShardsReloaded) => {}
-                outcome => standing = Some(outcome?),
-            }
-            self.checkpointer.save_if_due(run)?;
-        }
-        Ok(())
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Boosted {
+    forest: Forest,
+    /// Under dart, each new round's weight. Its trees stand last in the forest, unscaled.
+    weights: Vec<f32>,
+    trees_per_round: usize,
+    /// How many trees were kept, and the weights at that time.
+    kept: (usize, Vec<f32>),
+}
+
+impl<'a> Learner<'a> for Booster<'a> {
+    type State = Boosted;
+
+    fn fill_defaults(used: &mut Given, setting: Setting) -> Stopping {
+        defaults::fill(used, setting.encoding)
     }
 
-    /// Brings the shards to the end of `run`, which may not have begun.
-    fn catch_up(&mut self, job: &Job, run: &mut Run) -> Result<Standing> {
-        let Answer::Labels(labels) = self.shards.ask(&Command(Request::Begin(job.clone())))?.0 else {
+    fn resume(
+        setting: Setting<'a>,
+        task: &Task,
+        holdout: Holdout,
+        shards: &mut dyn Shards,
+        state: &mut Boosted,
+        rounds: usize,
+    ) -> Result<(Self, Measures)> {
+        let Setting { encoding, params, hooks } = setting;
+        let settings = Settings::new(task, setting)?;
+        let (loss, metrics, custom) = (task.loss, task.metrics.clone(), hooks.custom.clone());
+        let job = Job { loss, metrics, holdout, is_dart: settings.dart.is_some(), custom };
+        let Answer::Labels(labels) = shards.ask(&Command(Request::Begin(job.clone())))?.0 else {
             return out_of_step();
         };
-        let option =
-            if job.holdout == Holdout::Marked { "the validation column" } else { "validation_fraction" };
-        if labels[0].rows == 0 {
-            refuse!(Data, "{option} leaves no rows to train on");
-        } else if labels[1].rows == 0 && job.holdout != Holdout::Nothing {
-            refuse!(
-                Data,
-                "{option} leaves no rows to validate on; give n_estimators alone to train on all rows"
-            );
+        check_parts(task, holdout, &labels)?;
+        if rounds == 0 {
+            state.trees_per_round = task.outputs * settings.parallel_trees;
+            state.forest = match (&params.data.init, loss.base_quantile()) {
+                (Some(model), _) if model.contents().target.same_scores(&encoding.target) => {
+                    model.forest_for(&encoding.encoder)?
+                }
+                (Some(_), _) => refuse!(
+                    Option,
+                    "the dataset's label is not coded as init_model's: give init_model when it is built"
+                ),
+                _ if encoding.roles.margin.is_some() => Forest { base: vec![0.0], trees: Vec::new() },
+                (_, Some(share)) => Forest {
+                    base: vec![refit::label_quantile(shards, share, &labels[0])?],
+                    trees: Vec::new(),
+                },
+                _ => Forest { base: loss.base_scores(&labels[0]), trees: Vec::new() },
+            };
         }
-        run.forest.base = job.objective.base_scores(&labels[0]);
-        let (standing, measures) =
-            self.advance(labels, Some(run.forest.base.clone()), run.forest.trees.clone())?;
-        if self.settings.patience.is_some() && measures.validation.last().is_some_and(|value| value.is_nan())
-        {
-            refuse!(
-                Data,
-                "the validation rows all have one label, so the last eval_metric cannot decide when to stop"
-            );
-        }
-        if run.log.is_empty() {
-            run.log.push(measures);
-        }
-        Ok(standing)
+        // After the shards' own reservation, since this one can do with less.
+        let memory = shards.local().map_or(Memory::unlimited(), |shard| shard.data().memory().clone());
+        let grower = Grower::new(encoding, settings, hooks, &memory);
+        let first_round = params.data.init.as_ref().map_or(0, |model| model.contents().history.rounds);
+        let mut booster = Self { job, grower, first_round, labels, magnitudes: Vec::new() };
+        let Forest { base, trees } = state.forest.clone();
+        let measures = booster.advance(shards, Some(base), trees, &state.weights, rounds + 1)?;
+        Ok((booster, measures))
     }
 
-    /// Changes `run` only if it succeeds.
-    fn add_round(
-        &mut self,
-        grower: &Grower,
-        standing: Standing,
-        run: &mut Run,
-        of: Option<usize>,
-    ) -> Result<Standing> {
-        let round = run.log.len();
-        let round_seed = derive(self.settings.seed, round as u64);
-        let mut trees = Vec::new();
-        for (output, magnitudes) in standing.magnitudes.iter().enumerate() {
-            trees.push(grower.grow(
-                self.shards,
-                output,
-                magnitudes.scale()?,
-                derive(round_seed, output as u64),
-            )?);
+    fn add_round(&mut self, shards: &mut dyn Shards, state: &mut Boosted, round: usize) -> Result<Measures> {
+        let (settings, mut trees) = (&self.grower.settings, Vec::new());
+        for (output, magnitudes) in self.magnitudes.iter().enumerate() {
+            for copy in 0..settings.parallel_trees {
+                let seed = derive(self.seed_of(round), (copy * settings.outputs + output) as u64);
+                let mut grown = self.grower.grow(shards, output, magnitudes, seed)?;
+                refit::set_leaves(shards, &mut grown, settings, &self.labels[0])?;
+                trees.push(grown.tree);
+            }
         }
         if !trees.iter().flat_map(|tree| &tree.nodes).all(|node| node.value.is_finite()) {
             refuse!(Data, "training diverged, and some leaves are no longer finite: lower learning_rate");
         }
-        let (standing, measures) = self.advance(standing.labels, None, trees.clone())?;
-        let (metric, value) = (self.settings.metrics[self.settings.metrics.len() - 1], measures.deciding());
-        let best = run.log[run.best_round].deciding();
-        if round == 1 || if metric.higher_is_better() { value > best } else { value < best } {
-            run.best_round = round;
-        }
-        run.forest.trees.extend(trees);
-        run.log.push(measures);
-        self.hooks.report(&Progress::Round { round, of, metric: metric.to_string(), value });
-        Ok(standing)
+        let weights = settings
+            .dart
+            .map(|dart| dart.weights_after(&state.weights, self.seed_of(round)))
+            .unwrap_or_default();
+        let measures = self.advance(shards, None, trees.clone(), &weights, round + 1)?;
+        state.forest.trees.extend(trees);
+        state.weights = weights;
+        Ok(measures)
     }
 
+    fn keep(state: &mut Boosted) {
+        state.kept = (state.forest.trees.len(), state.weights.clone());
+    }
+
+    fn finish(state: Boosted, contents: &mut Contents) {
+        let Boosted { mut forest, trees_per_round, kept: (trees, weights), .. } = state;
+        forest.trees.truncate(trees);
+        for (round, &weight) in forest.trees.rchunks_mut(trees_per_round).zip(weights.iter().rev()) {
+            round.iter_mut().for_each(|tree| *tree = tree.scaled(weight));
+        }
+        if !contents.encoder.keys.is_empty() {
+            contents.encoder = Arc::new(forest.drop_unused_keys(&contents.encoder));
+        }
+        contents.history.hints.extend(leak(&forest, contents));
+        contents.body = Body::Forest(forest);
+    }
+}
+
+impl Booster<'_> {
+    fn seed_of(&self, round: usize) -> u64 {
+        derive(self.grower.settings.seed, (self.first_round + round) as u64)
+    }
+
+    /// Adds `trees` to the shards' scores, and has them compute the gradients for `next_round`.
     fn advance(
         &mut self,
-        labels: [LabelSums; 2],
+        shards: &mut dyn Shards,
         base: Option<Vec<f32>>,
         trees: Vec<Tree>,
-    ) -> Result<(Standing, Measures)> {
-        let Answer::Round(sums) = self.shards.ask(&Command(Request::Advance { base, trees }))?.0 else {
+        weights: &[f32],
+        next_round: usize,
+    ) -> Result<Measures> {
+        let settings = &self.grower.settings;
+        let mix = settings.dart.map(|dart| {
+            dart.mix(weights, self.seed_of(next_round), settings.outputs * settings.parallel_trees)
+        });
+        let Answer::Round(sums) = shards.ask(&Command(Request::Advance(Advance { base, trees, mix })))?.0
+        else {
             return out_of_step();
         };
         let [training, validation] = [0, 1].map(|part| {
-            let tallies = self.settings.metrics.iter().zip(&sums.tallies).filter(|_| labels[part].rows > 0);
-            tallies.map(|(&metric, tallies)| tallies[part].value(metric, &labels[part])).collect()
+            let tallies = self.job.metrics.iter().zip(&sums.tallies).filter(|_| self.labels[part].rows > 0);
+            tallies.map(|(&metric, tallies)| tallies[part].value(metric, &self.labels[part])).collect()
         });
-        Ok((Standing { labels, magnitudes: sums.magnitudes }, Measures { training, validation }))
+        self.magnitudes = sums.magnitudes;
+        Ok(Measures { training, validation })
     }
+}
+
+fn check_parts(task: &Task, holdout: Holdout, labels: &[LabelSums; 2]) -> Result<()> {
+    let option = match holdout {
+        Holdout::Marked => "the validation column",
+        _ if task.holdouts.len() > 1 => "one of the folds",
+        _ => "validation_fraction",
+    };
+    if labels[0].rows == 0 {
+        refuse!(Data, "{option} leaves no rows to train on");
+    } else if labels[1].rows == 0 && holdout != Holdout::Nothing {
+        refuse!(Data, "{option} leaves no rows to validate on; give n_estimators alone to train on all rows");
+    }
+    Ok(())
+}
+
+/// A hint, if the model is all but perfect and owes that to one of several features.
+fn leak(forest: &Forest, contents: &Contents) -> Option<String> {
+    let history = &contents.history;
+    let (start, end) = (history.log.first()?.deciding(), history.last()?.deciding());
+    let left = match history.metrics.last()? {
+        metric if metric.higher_is_better() => (1.0 - end) / (1.0 - start),
+        Metric::Poisson | Metric::Gamma | Metric::Tweedie(_) | Metric::Custom => return None,
+        _ => end / start,
+    };
+    let mut gains = vec![0.0; contents.encoder.features.len()];
+    forest
+        .trees
+        .iter()
+        .flat_map(Tree::splits)
+        .for_each(|(_, split)| gains[split.feature as usize] += split.gain);
+    let total: f64 = gains.iter().sum();
+    let feature = gains.iter().position(|&gain| gain > 0.98 * total);
+    let feature = feature.filter(|_| left < 0.1 && history.features > 1)?;
+    Some(format!(
+        "the feature {} all but gives the label away: make sure that it is known at the time of prediction",
+        quoted(&contents.encoder.feature_names()[feature])
+    ))
 }

@@ -1,14 +1,22 @@
 //! What a learner asks of its shards, and what they answer.
 
-use serde::{Deserialize, Serialize};
+use std::ops::AddAssign;
+
+use bytemuck::Pod;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Shard;
-use super::fixed_point::{Histogram, Magnitudes, Scale};
-use crate::Result;
+use super::dart::Mix;
+use super::fixed_point::{Magnitudes, Scale, Sum};
+use super::leaf_sums::Digits;
+use super::listed::{Cell, merge_cells};
+use super::sample::Importance;
 use crate::error::refuse;
+use crate::learn::{Holdout, Lottery};
 use crate::metric::{LabelSums, Metric, Tally};
 use crate::model::{Rule, Tree};
-use crate::objective::Objective;
+use crate::objective::Loss;
+use crate::{Custom, Result};
 
 /// The carrier of commands to all the rows of a training set.
 pub trait Shards: Send {
@@ -31,44 +39,35 @@ pub struct Command(pub(super) Request);
 pub(super) enum Request {
     /// Starts a fit, forgetting any earlier one.
     Begin(Job),
-    /// Sets the scores to `base` if it is given, adds `trees`, and computes metrics and gradients.
-    Advance { base: Option<Vec<f32>>, trees: Vec<Tree> },
-    /// Moves rows down the growing tree, and sums the histograms of `nodes`.
-    Grow { moves: Moves, nodes: Vec<u32> },
+    Advance(Advance),
+    /// Moves rows down the growing tree, and sums the histograms of `nodes`, and the cells of all
+    /// new nodes.
+    Grow {
+        moves: Moves,
+        nodes: Vec<u32>,
+    },
+    /// Sums the gradients in each leaf of the tree that was last grown.
+    SumLeaves(Tree),
+    /// Counts the residuals in each of its leaves.
+    CountResiduals(Tree, Digits),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Job {
-    pub objective: Objective,
+    pub loss: Loss,
     pub metrics: Vec<Metric>,
     pub holdout: Holdout,
+    pub is_dart: bool,
+    #[serde(skip)]
+    pub custom: Custom,
 }
 
-/// Which rows are for validation.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Holdout {
-    Nothing,
-    /// Those that the validation column marks.
-    Marked,
-    Drawn(Lottery),
-}
-
-/// Picks the rows whose draw under `salt` is below `bound`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Lottery {
-    pub salt: u64,
-    pub bound: u32,
-}
-
-impl Lottery {
-    pub fn new(salt: u64, share: f64) -> Self {
-        Self { salt, bound: crate::random::share_of_draws(share) }
-    }
-
-    #[inline(always)]
-    pub fn picks(self, key: u32) -> bool {
-        crate::random::draw(key, self.salt) < self.bound
-    }
+/// Sets the scores to `base` if it is given, adds `trees`, and computes metrics and gradients.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Advance {
+    pub base: Option<Vec<f32>>,
+    pub trees: Vec<Tree>,
+    pub mix: Option<Mix>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,11 +77,23 @@ pub(super) enum Moves {
     Divide(Vec<Division>),
 }
 
+impl Moves {
+    pub fn new_nodes(&self) -> Vec<u32> {
+        match self {
+            Self::Start(_) => vec![0],
+            Self::Divide(divisions) => {
+                divisions.iter().flat_map(|division| [division.left, division.left + 1]).collect()
+            }
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct TreeStart {
     pub output: usize,
     pub scale: Scale,
     pub subsample: Option<Lottery>,
+    pub importance: Option<Importance>,
     /// The features to sum, ascending, unless it is all of them.
     pub features: Option<Vec<u32>>,
 }
@@ -105,8 +116,41 @@ pub(super) enum Answer {
     /// Of the training rows, then of the validation rows.
     Labels([LabelSums; 2]),
     Round(RoundSums),
-    /// For each feature, a histogram per node; none if the tree does not use the feature.
-    Histograms(Vec<Vec<Histogram>>),
+    Histograms(Histograms),
+    Leaves(Packed<Sum>),
+    Counts(Packed<i64>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Histograms {
+    /// At a tree's start, if there are listed features.
+    pub root: Option<Sum>,
+    /// Each feature that has a column and is in the tree, with its sums by node and bin.
+    pub dense: Vec<(u32, Packed<Sum>)>,
+    pub stripes: Vec<(u32, Packed<Cell>)>,
+}
+
+/// Plain values that travel as their bytes.
+#[derive(Debug)]
+pub(super) struct Packed<T>(pub Vec<T>);
+
+impl<T: Copy + AddAssign> Packed<T> {
+    pub fn add(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(own, &other)| *own += other);
+    }
+}
+
+impl<T: Pod> Serialize for Packed<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(bytemuck::cast_slice(&self.0))
+    }
+}
+
+impl<'de, T: Pod> Deserialize<'de> for Packed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes: std::borrow::Cow<[u8]> = serde_bytes::deserialize(deserializer)?;
+        Ok(Self(bytemuck::pod_collect_to_vec(&bytes)))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -118,6 +162,18 @@ pub(super) struct RoundSums {
 }
 
 impl RoundSums {
+    pub fn new(job: &Job, outputs: usize) -> Self {
+        Self {
+            tallies: vec![Default::default(); job.metrics.len()],
+            magnitudes: vec![Default::default(); outputs],
+        }
+    }
+
+    pub fn merged(mut self, other: Self) -> Self {
+        self.merge(&other);
+        self
+    }
+
     pub fn merge(&mut self, other: &Self) {
         self.tallies
             .iter_mut()
@@ -137,10 +193,14 @@ impl Reply {
             }
             (Answer::Round(own), Answer::Round(other)) => own.merge(other),
             (Answer::Histograms(own), Answer::Histograms(other)) => {
-                for (own, other) in own.iter_mut().flatten().zip(other.iter().flatten()) {
-                    own.iter_mut().zip(other).for_each(|(own, &other)| *own += other);
+                own.root = own.root.zip(other.root).map(|(own, other)| own + other);
+                own.dense.iter_mut().zip(&other.dense).for_each(|(own, other)| own.1.add(&other.1));
+                for ((_, own), (_, other)) in own.stripes.iter_mut().zip(&other.stripes) {
+                    own.0 = merge_cells(&own.0, &other.0);
                 }
             }
+            (Answer::Leaves(own), Answer::Leaves(other)) => own.add(other),
+            (Answer::Counts(own), Answer::Counts(other)) => own.add(other),
             _ => return out_of_step(),
         }
         Ok(())

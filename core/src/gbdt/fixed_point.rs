@@ -15,7 +15,9 @@ use crate::kernels::vectorized;
 use crate::objective::{CHUNK, Gradient};
 
 /// Sums of gradients and of hessians. Both stay below 2^51, however many rows there are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, bytemuck::Zeroable)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, bytemuck::Pod, bytemuck::Zeroable,
+)]
 #[repr(C)]
 pub(super) struct Sum {
     pub gradient: i64,
@@ -83,6 +85,12 @@ impl Magnitudes {
         self.0.iter_mut().flatten().zip(other.0.iter().flatten()).for_each(|(own, other)| *own += other);
     }
 
+    /// How many rows have a hessian, and roughly the total size of the gradients and of the hessians.
+    pub fn totals(&self) -> (f64, [f64; 2]) {
+        // The mean of the sizes that share an exponent, as a share of their ceiling.
+        (self.0[1].iter().sum::<u64>() as f64, self.0.each_ref().map(|counts| 0.7 * total_ceiling(counts)))
+    }
+
     pub fn scale(&self) -> Result<Scale> {
         if self.0.iter().any(|counts| counts[255] > 0) {
             refuse!(Data, "training diverged, and some gradients are no longer finite: lower learning_rate");
@@ -111,13 +119,21 @@ fn count_nonzero(exponents: &[u8; CHUNK], counts: &mut [u64]) {
     }
 }
 
+/// The least size that is too large for an `f32` exponent.
+fn ceiling(exponent: usize) -> f64 {
+    f64::from_bits((exponent as u64 + 1023 - 126) << 52)
+}
+
+fn total_ceiling(counts: &[u64]) -> f64 {
+    counts.iter().enumerate().map(|(exponent, &count)| count as f64 * ceiling(exponent)).sum()
+}
+
 /// The units per 1.0 for half a word, if that is enough, and for a whole word.
 fn scales(counts: &[u64]) -> (Option<f64>, f64) {
     let Some(greatest) = counts.iter().rposition(|&count| count > 0) else { return (Some(1.0), 1.0) };
-    let ceiling = |exponent: usize| libm::scalbn(1.0, exponent as i32 - 126);
+
     let rows: u64 = counts.iter().sum();
-    let total: f64 =
-        counts.iter().enumerate().map(|(exponent, &count)| count as f64 * ceiling(exponent)).sum();
+    let total = total_ceiling(counts);
     let mut smaller_rows = 0;
     let small = counts.iter().position(|count| {
         smaller_rows += count;
@@ -164,6 +180,11 @@ impl Scale {
             gradient: to_integer(f64::from(gradient) * self.gradient),
             hessian: to_integer(larger(f64::from(hessian) * self.hessian, least)),
         }
+    }
+
+    #[inline(always)]
+    pub fn round_all(self, gradients: &[Gradient], sums: &mut [Sum]) {
+        sums.iter_mut().zip(gradients).for_each(|(sum, &gradient)| *sum = self.round(gradient));
     }
 }
 

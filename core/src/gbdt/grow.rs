@@ -4,21 +4,24 @@ use std::borrow::Cow;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
+use hashbrown::HashMap;
 use rayon::prelude::*;
 
-use super::command::{Answer, Division, Lottery, Moves, Request, TreeStart, out_of_step};
-use super::fixed_point::{Histogram, Scale, Sum};
+use super::command::{Answer, Division, Moves, Request, TreeStart, out_of_step};
+use super::fixed_point::{Histogram, Magnitudes, Sum};
+use super::listed::Cell;
 use super::plan::{Bud, Plan};
 use super::settings::Settings;
-use super::split::{Candidate, Judge, Scratch, Search};
+use super::split::{Bounds, Candidate, Judge, Scratch, Search};
 use super::{Command, Shards};
-use crate::encode::{Binning, Encoder};
+use crate::encode::Binning;
 use crate::kernels::vectorized;
+use crate::learn::Lottery;
 use crate::memory::Reservation;
 use crate::model::Tree;
 use crate::random::{choose, derive};
 use crate::sync::{lock, unwrap_lock};
-use crate::{Hooks, Memory, Result};
+use crate::{Encoding, Hooks, Memory, Result};
 
 /// The most memory for histograms that are kept so that a child's follows from its sibling's.
 /// Past it both children are summed from their rows, with the same result.
@@ -30,18 +33,29 @@ enum Draw {
     Rows = 2,
     Features,
     Level,
+    Importance,
 }
 
 pub(super) struct Grower<'a> {
-    encoder: &'a Encoder,
-    settings: &'a Settings,
+    encoding: &'a Encoding,
+    pub settings: Settings,
     hooks: &'a Hooks,
-    /// By feature and slot.
-    kept: Vec<Mutex<Vec<Histogram>>>,
+    /// By feature, unless it is listed, and slot.
+    kept: HashMap<usize, Mutex<Vec<Histogram>>>,
     slots: usize,
     /// The most nodes to split in one command.
     batch: usize,
     _reservation: Reservation,
+}
+
+/// A tree whose leaves may still have to be refitted.
+pub(super) struct Grown {
+    pub tree: Tree,
+    /// By node.
+    pub bounds: Vec<Bounds>,
+    pub judge: Judge,
+    /// Whether its sums are only estimates from an importance sample.
+    pub is_sampled: bool,
 }
 
 /// The state of the tree being grown.
@@ -72,17 +86,27 @@ struct Order<'a> {
     derived: Option<(Arrival<'a>, usize)>,
 }
 
+impl<'a> Order<'a> {
+    fn arrivals(&self) -> impl Iterator<Item = &Arrival<'a>> {
+        [&self.summed].into_iter().chain(self.derived.as_ref().map(|derived| &derived.0))
+    }
+}
+
 impl<'a> Grower<'a> {
-    pub fn new(encoder: &'a Encoder, settings: &'a Settings, hooks: &'a Hooks, memory: &Memory) -> Self {
-        let node_bytes = encoder.features.iter().map(Binning::bins).sum::<usize>() * size_of::<Sum>();
+    pub fn new(encoding: &'a Encoding, settings: Settings, hooks: &'a Hooks, memory: &Memory) -> Self {
+        let features = &encoding.encoder.features;
+        let dense =
+            Vec::from_iter((0..features.len()).filter(|&feature| encoding.listing.get(feature).is_none()));
+        let node_bytes =
+            dense.iter().map(|&feature| features[feature].bins()).sum::<usize>().max(1) * size_of::<Sum>();
         let frontier = settings.max_leaves.min(1 << settings.max_depth.saturating_sub(2).min(30));
         let (mut slots, mut reservation) = (frontier.min(KEPT_BYTES / node_bytes), memory.nothing());
         while !reservation.try_resize(slots * node_bytes) {
             slots /= 2;
         }
-        let kept = encoder.features.iter().map(|_| Mutex::default()).collect();
+        let kept = dense.into_iter().map(|feature| (feature, Mutex::default())).collect();
         Self {
-            encoder,
+            encoding,
             settings,
             hooks,
             kept,
@@ -92,9 +116,16 @@ impl<'a> Grower<'a> {
         }
     }
 
-    pub fn grow(&self, shards: &mut dyn Shards, output: usize, scale: Scale, seed: u64) -> Result<Tree> {
-        let settings = self.settings;
-        let all = Vec::from_iter(0..self.encoder.features.len() as u32);
+    pub fn grow(
+        &self,
+        shards: &mut dyn Shards,
+        output: usize,
+        magnitudes: &Magnitudes,
+        seed: u64,
+    ) -> Result<Grown> {
+        let (settings, scale) = (&self.settings, magnitudes.scale()?);
+        let importance = settings.split_sample.importance(magnitudes, derive(seed, Draw::Importance as u64));
+        let all = Vec::from_iter(0..self.encoding.encoder.features.len() as u32);
         let mut growth = Growth {
             judge: Judge::new(settings, scale),
             seed,
@@ -106,6 +137,7 @@ impl<'a> Grower<'a> {
         let start = TreeStart {
             output,
             scale,
+            importance,
             subsample: (settings.subsample < 1.0)
                 .then(|| Lottery::new(derive(seed, Draw::Rows as u64), settings.subsample)),
             features: (growth.features.len() < all.len()).then(|| growth.features.clone()),
@@ -114,10 +146,11 @@ impl<'a> Grower<'a> {
         loop {
             let plan = Plan::new(&growth.buds, settings, &growth.judge);
             if plan.unexplored.is_empty() {
-                return Ok(plan.into_tree(&growth.buds, output, &growth.judge, settings.learning_rate));
+                let (tree, bounds) = plan.into_tree(&growth.buds, output, settings, &growth.judge);
+                return Ok(Grown { tree, bounds, judge: growth.judge, is_sampled: importance.is_some() });
             }
             for nodes in plan.unexplored.chunks(self.batch) {
-                let divisions = nodes.iter().filter_map(|&node| growth.divide(node)).collect();
+                let divisions = nodes.iter().filter_map(|&node| growth.divide(node, settings)).collect();
                 self.explore(shards, &mut growth, Moves::Divide(divisions))?;
             }
         }
@@ -127,7 +160,7 @@ impl<'a> Grower<'a> {
     fn explore(&self, shards: &mut dyn Shards, growth: &mut Growth, moves: Moves) -> Result<()> {
         self.hooks.check()?;
         let mut local = shards.local();
-        local.as_mut().map(|shard| shard.move_rows(&moves)).transpose()?;
+        let local_root = local.as_mut().map(|shard| shard.move_rows(&moves)).transpose()?.flatten();
         // Far shards would need a round trip to count rows, so hessians stand in for them.
         let size = |node: u32| {
             local
@@ -166,17 +199,35 @@ impl<'a> Grower<'a> {
             }
             self.receive(growth, &orders, feature, histograms);
         };
+        let new_nodes = moves.new_nodes();
+        let cell_sink = |stripe: usize, cells: &[Cell]| {
+            let total = |node: u32| root_sum.get().copied().unwrap_or(growth.buds[node as usize].sum);
+            for cells in cells.chunk_by(|a, b| a.node == b.node) {
+                let node = new_nodes[cells[0].node as usize];
+                let mut arrivals = orders.iter().flat_map(Order::arrivals);
+                if let Some(arrival) = arrivals.find(|arrival| arrival.node == node) {
+                    self.search_stripe(growth, arrival, total(node), stripe, cells);
+                }
+            }
+        };
         if let Some(shard) = local {
-            shard.sum_histograms(&nodes, &sink)?;
+            local_root.into_iter().for_each(|sum| _ = root_sum.set(sum));
+            shard.sum_histograms(&nodes, &sink);
+            shard.sum_cells(&new_nodes, &cell_sink);
         } else {
-            let Answer::Histograms(histograms) =
+            let Answer::Histograms(found) =
                 shards.ask(&Command(Request::Grow { moves, nodes: nodes.clone() }))?.0
             else {
                 return out_of_step();
             };
-            let arrived =
-                histograms.into_par_iter().enumerate().filter(|(_, histograms)| !histograms.is_empty());
-            arrived.for_each(|(feature, histograms)| sink(feature, histograms));
+            found.root.into_iter().for_each(|sum| _ = root_sum.set(sum));
+            found.dense.par_iter().for_each(|(feature, sums)| {
+                sink(
+                    *feature as usize,
+                    sums.0.chunks(sums.0.len() / nodes.len()).map(<[Sum]>::to_vec).collect(),
+                );
+            });
+            found.stripes.par_iter().for_each(|(stripe, cells)| cell_sink(*stripe as usize, &cells.0));
         }
 
         let arrivals =
@@ -211,13 +262,16 @@ impl<'a> Grower<'a> {
                 features = choose(&features, share, seed).into();
             }
         }
+        if !bud.path.is_empty() {
+            features = self.settings.constraints.allowed(&features, &bud.path).into();
+        }
         let least_gain = AtomicU64::new(self.settings.gamma.to_bits());
         Arrival { node, features, keep_in: growth.slot_of[node as usize], least_gain, best: Mutex::default() }
     }
 
     /// Takes one feature's histograms of the summed nodes, derives their siblings', and searches all.
     fn receive(&self, growth: &Growth, orders: &[Order], feature: usize, histograms: Vec<Histogram>) {
-        let (mut kept, mut scratch) = (lock(&self.kept[feature]), Scratch::default());
+        let (mut kept, mut scratch) = (lock(&self.kept[&feature]), Scratch::default());
         for (order, histogram) in orders.iter().zip(histograms) {
             let derived = order.derived.as_ref().map(|(arrival, slot)| {
                 let mut rest = std::mem::take(&mut kept[*slot]);
@@ -240,6 +294,39 @@ impl<'a> Grower<'a> {
         }
     }
 
+    /// Searches one node's `cells`. Most features are sieved out, and the rest written out in full.
+    fn search_stripe(
+        &self,
+        growth: &Growth,
+        arrival: &Arrival,
+        total: Sum,
+        stripe: usize,
+        mut cells: &[Cell],
+    ) {
+        let listing = &self.encoding.listing;
+        let mut features = &listing.features[listing.stripes[stripe].clone()];
+        let unsplit = growth.judge.unsplit(total, growth.buds[arrival.node as usize].bounds);
+        let (mut histogram, mut scratch) = (Histogram::new(), Scratch::default());
+        while let Some(first) = cells.first().filter(|_| !arrival.features.is_empty()) {
+            features =
+                &features[features.iter().take_while(|listed| listed.cells().end <= first.cell).count()..];
+            let listed = features[0];
+            let own;
+            (own, cells) =
+                cells.split_at(cells.iter().take_while(|cell| cell.cell < listed.cells().end).count());
+            let least_gain = f64::from_bits(arrival.least_gain.load(Ordering::Relaxed));
+            if growth.judge.most_gain(own.iter().map(|cell| cell.sum), total, unsplit) >= least_gain
+                && arrival.features.binary_search(&listed.feature).is_ok()
+            {
+                histogram.clear();
+                histogram.resize(listed.bins as usize, Sum::default());
+                histogram[usize::from(listed.absent)] = own.iter().fold(total, |rest, cell| rest - cell.sum);
+                own.iter().for_each(|cell| histogram[(cell.cell - listed.first_cell) as usize] = cell.sum);
+                self.search(growth, arrival, listed.feature as usize, &histogram, &mut scratch);
+            }
+        }
+    }
+
     fn search(
         &self,
         growth: &Growth,
@@ -252,9 +339,10 @@ impl<'a> Grower<'a> {
             feature: feature as u32,
             histogram,
             bounds: growth.buds[arrival.node as usize].bounds,
+            direction: self.settings.constraints.direction(feature as u32),
             least_gain: f64::from_bits(arrival.least_gain.load(Ordering::Relaxed)),
         };
-        let found = match self.encoder.features[feature] {
+        let found = match self.encoding.encoder.features[feature] {
             Binning::Numbers(_) => growth.judge.split_numbers(&search, scratch),
             Binning::Categories(_) => growth.judge.split_categories(&search, scratch),
         };
@@ -270,12 +358,14 @@ impl<'a> Grower<'a> {
 
 impl Growth {
     /// Gives `node` its two children.
-    fn divide(&mut self, node: u32) -> Option<Division> {
+    fn divide(&mut self, node: u32, settings: &Settings) -> Option<Division> {
         let left = self.buds.len() as u32;
         let bud = &mut self.buds[node as usize];
         let best = bud.best.as_ref()?;
-        let (children, division) =
-            (bud.children(best), Division { node, left, feature: best.feature, rule: best.rule.clone() });
+        let (children, division) = (
+            bud.children(best, settings, &self.judge),
+            Division { node, left, feature: best.feature, rule: best.rule.clone() },
+        );
         bud.left = Some(left);
         self.buds.extend(children);
         self.slot_of.extend([None, None]);

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::fixed_point::{Histogram, Plane, Scale, Sum};
 use super::node_rows::NodeRows;
-use crate::dataset::Layout;
+use crate::dataset::{Layout, Lists};
 use crate::kernels::histogram::{PANEL, accumulate};
 use crate::kernels::{Bins, Rows, vectorized};
 use crate::objective::Gradient;
@@ -23,6 +23,7 @@ pub(super) type Sink<'a> = dyn Fn(usize, Vec<Histogram>) + Sync + 'a;
 /// A block as the growing tree sees it.
 pub(super) struct Source<'a> {
     pub columns: &'a [Bins],
+    pub lists: &'a Lists,
     pub gradients: &'a [Gradient],
     pub nodes: &'a NodeRows,
 }
@@ -81,6 +82,11 @@ impl Summer {
         };
         let panels = narrow.chunks(PANEL).chain(wide.chunks(PANEL / 2)).map(panel).collect();
         Self { scale, wanted, panels, idle: previous.map(|previous| previous.idle).unwrap_or_default() }
+    }
+
+    /// The stored columns that the tree needs.
+    pub fn columns(&self) -> Vec<usize> {
+        self.panels.iter().flat_map(|panel| &panel.columns).copied().collect()
     }
 
     pub fn sum(&self, layout: &Layout, sources: &[Source], nodes: &[u32], sink: &Sink) {

@@ -1,20 +1,29 @@
 //! Gradient-boosted trees.
 //!
-//! The learner (`boost`, `grow`, `split`) never touches rows. It sends [`Command`]s to [`Shards`]
-//! and gets back integer sums, so a model cannot depend on how the rows are spread.
+//! The learner (`boost`, `grow`, `split`, `refit`) never touches rows. It sends [`Command`]s to
+//! [`Shards`] and gets back integer sums, so a model cannot depend on how the rows are spread.
 
+mod assess;
 mod boost;
 mod command;
+mod constraints;
+mod dart;
+mod defaults;
 mod fixed_point;
 mod grow;
 mod histograms;
+mod leaf_sums;
+mod listed;
 mod node_rows;
+mod placed;
 mod plan;
+mod refit;
+mod sample;
 mod settings;
 mod shard;
 mod split;
 
-pub use boost::{train, train_on};
+pub(crate) use boost::Booster;
 pub use command::{Command, Reply, Shards};
 pub use shard::Shard;
 pub(crate) use shard::fit_bytes;

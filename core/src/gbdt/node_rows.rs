@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::command::Division;
 use crate::kernels::{Bins, RowOrder, Rows, Test};
 
 #[derive(Default)]
@@ -11,29 +12,21 @@ pub(super) struct NodeRows {
     places: Vec<Range<u32>>,
 }
 
-/// A division, as a test on a stored column.
-pub(super) struct Route {
-    pub node: u32,
-    pub left: u32,
-    pub column: usize,
-    pub test: Test,
-}
-
 impl NodeRows {
     /// Puts the marked rows, or else all `rows`, in node 0.
     pub fn start(&mut self, rows: usize, marked: Option<&[bool]>) {
         match marked {
-            Some(marked) => self.order.select(marked),
+            Some(marked) => self.order.select(marked, &mut Vec::new()),
             None => self.order.reset(0..rows),
         }
         self.places.clear();
         self.places.push(0..self.order.len() as u32);
     }
 
-    pub fn divide(&mut self, route: &Route, columns: &[Bins], spare: &mut Vec<u16>) {
-        let place = self.place(route.node);
-        let middle = self.order.partition(place.clone(), &columns[route.column], &route.test, spare) as u32;
-        let left = route.left as usize;
+    pub fn divide(&mut self, division: &Division, column: &Bins, test: &Test, spare: &mut Vec<u16>) {
+        let place = self.place(division.node);
+        let middle = self.order.partition(place.clone(), column, test, spare) as u32;
+        let left = division.left as usize;
         self.places.resize(self.places.len().max(left + 2), 0..0);
         self.places[left] = place.start as u32..middle;
         self.places[left + 1] = middle..place.end as u32;

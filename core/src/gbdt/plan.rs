@@ -16,6 +16,8 @@ pub(super) struct Bud {
     /// Names the path from the root, so nothing depends on the order in which nodes were explored.
     pub seed: u64,
     pub bounds: Bounds,
+    /// The features that its ancestors split on, if interactions are limited.
+    pub path: Vec<u32>,
     pub best: Option<Candidate>,
     /// The left child, once the children have been searched. The right one follows it.
     pub left: Option<u32>,
@@ -25,15 +27,25 @@ impl Bud {
     pub fn root(seed: u64, settings: &Settings) -> Self {
         let step = settings.max_delta_step;
         let bounds = if step > 0.0 { Bounds { least: -step, most: step } } else { Bounds::NONE };
-        Self { sum: Sum::default(), depth: 0, seed, bounds, best: None, left: None }
+        Self { sum: Sum::default(), depth: 0, seed, bounds, path: Vec::new(), best: None, left: None }
     }
 
-    pub fn children(&self, best: &Candidate) -> [Self; 2] {
+    pub fn children(&self, best: &Candidate, settings: &Settings, judge: &Judge) -> [Self; 2] {
+        let (mut bounds, constraints) = ([self.bounds; 2], &settings.constraints);
+        let direction = constraints.direction(best.feature);
+        if direction != 0 {
+            let [left, right] = best.children.map(|sum| judge.value(sum, self.bounds));
+            let upper = usize::from(direction > 0);
+            (bounds[1 - upper].most, bounds[upper].least) = (left.midpoint(right), left.midpoint(right));
+        }
+        let mut path = self.path.clone();
+        path.extend(constraints.limits_interactions().then_some(best.feature));
         [0, 1].map(|side| Self {
             sum: best.children[side],
             depth: self.depth + 1,
             seed: derive(self.seed, side as u64),
-            bounds: self.bounds,
+            bounds: bounds[side],
+            path: path.clone(),
             best: None,
             left: None,
         })
@@ -81,8 +93,15 @@ impl Plan {
         plan
     }
 
-    pub fn into_tree(self, buds: &[Bud], output: usize, judge: &Judge, learning_rate: f64) -> Tree {
-        let mut nodes: Vec<Node> = Vec::new();
+    /// Also returns each node's bounds.
+    pub fn into_tree(
+        self,
+        buds: &[Bud],
+        output: usize,
+        settings: &Settings,
+        judge: &Judge,
+    ) -> (Tree, Vec<Bounds>) {
+        let (mut nodes, mut bounds) = (Vec::<Node>::new(), Vec::new());
         // Each entry has its number among the buds, if any, and the node whose right child it is.
         let mut pending = vec![(buds[0].clone(), Some(0), None)];
         while let Some((bud, number, parent)) = pending.pop() {
@@ -92,8 +111,9 @@ impl Plan {
             }
             let best =
                 bud.best.as_ref().filter(|_| number.is_some_and(|number: u32| self.splits[number as usize]));
+            bounds.push(bud.bounds);
             nodes.push(Node {
-                value: (judge.value(bud.sum, bud.bounds) * learning_rate) as f32,
+                value: (judge.value(bud.sum, bud.bounds) * settings.learning_rate) as f32,
                 cover: judge.cover(bud.sum) as f32,
                 split: best.map(|best| Split {
                     feature: best.feature,
@@ -105,11 +125,11 @@ impl Plan {
             let Some(best) = best else { continue };
             let [left, right] = match bud.left {
                 Some(left) => [left, left + 1].map(|child| (buds[child as usize].clone(), Some(child))),
-                None => bud.children(best).map(|child| (child, None)),
+                None => bud.children(best, settings, judge).map(|child| (child, None)),
             };
             pending.push((right.0, right.1, Some(position)));
             pending.push((left.0, left.1, None));
         }
-        Tree { output: output as u32, nodes }
+        (Tree { output: output as u32, nodes }, bounds)
     }
 }

@@ -1,32 +1,43 @@
-//! The rows' side of boosting: scores, gradients, and the running of commands on all threads.
+//! The rows' side of boosting: their scores and gradients, and the running of commands on all threads.
 
-use std::ops::Range;
+use std::ops::AddAssign;
 use std::sync::Mutex;
 
 use rayon::prelude::*;
 
-use super::command::{Answer, Holdout, Job, Moves, Request, RoundSums, TreeStart, out_of_step};
+use super::assess::{assess_groups, assess_rows};
+use super::command::{
+    Advance, Answer, Histograms, Job, Moves, Packed, Request, RoundSums, TreeStart, out_of_step,
+};
+use super::fixed_point::Sum;
 use super::histograms::{Sink, Source, Summer};
-use super::node_rows::{NodeRows, Route};
-use super::{Command, Reply, Shards};
+use super::listed::{CellSink, sum_cells};
+use super::node_rows::NodeRows;
+use super::placed::{Origin, Placed, locate};
+use super::sample::Sample;
+use super::{Command, Reply, Shards, leaf_sums};
 use crate::dataset::Block;
-use crate::kernels::{Leaves, Walk, vectorized};
+use crate::kernels::{Bins, Leaves, Selection, vectorized};
+use crate::learn::{Holdout, for_each_chunk};
 use crate::memory::Reservation;
-use crate::metric::{LabelSums, Resolution, Tally};
-use crate::model::Tree;
-use crate::objective::{CHUNK, Gradient, Objective, Scored};
+use crate::metric::LabelSums;
+use crate::model::{Forest, Tree};
+use crate::objective::{Gradient, Objective};
 use crate::sync::{lock, unwrap_lock};
 use crate::{Dataset, Encoding, Result};
 
 /// The memory that a fit on `rows` rows needs beside the dataset.
 pub(crate) fn fit_bytes(encoding: &Encoding, rows: usize) -> usize {
     let classes = encoding.target.class_count();
-    let objective = encoding.params().0.objective().unwrap_or(Objective::usual(classes));
-    rows * row_bytes(objective.outputs(classes))
+    let objective = encoding.roles.objective().unwrap_or(Objective::usual(classes));
+    rows * row_bytes(objective.outputs(classes), objective.ranks(), false)
 }
 
-fn row_bytes(outputs: usize) -> usize {
-    outputs * (size_of::<f32>() + size_of::<Gradient>()) + size_of::<u16>()
+fn row_bytes(outputs: usize, uses_groups: bool, is_dart: bool) -> usize {
+    let scores = size_of::<f32>() * (1 + usize::from(is_dart));
+    outputs * (scores + size_of::<Gradient>())
+        + size_of::<u16>()
+        + usize::from(uses_groups) * size_of::<Gradient>()
 }
 
 /// Runs a learner's commands on the rows that this process holds.
@@ -37,31 +48,63 @@ pub struct Shard {
 
 struct Fit {
     job: Job,
+    outputs: usize,
     blocks: Vec<BlockState>,
-    /// The output that the growing tree is for.
-    output: usize,
-    summer: Option<Summer>,
+    growing: Option<(TreeStart, Summer)>,
+    /// A ranker's gradients, in the order of the groups.
+    by_pairs: Vec<Gradient>,
+    /// Under dart: the base scores, and every tree with its present weight.
+    base: Vec<f32>,
+    trees: Vec<(Tree, f32, Placed)>,
+    samples_memory: Reservation,
     _reservation: Reservation,
 }
 
 /// Scores and gradients go by output, then by row.
-struct BlockState {
-    scores: Vec<Vec<f32>>,
-    gradients: Vec<Vec<Gradient>>,
+pub(super) struct BlockState {
+    pub scores: Vec<Vec<f32>>,
+    /// Under dart, the scores without the trees that the next round leaves out.
+    pub thinned: Option<Vec<Vec<f32>>>,
+    pub gradients: Vec<Vec<Gradient>>,
     nodes: NodeRows,
+    sample: Sample,
+    /// The rows' leaves in the tree that was last grown, if they have been looked for.
+    leaves: Leaves,
+    knows_leaves: bool,
 }
 
 impl Shards for Shard {
     fn ask(&mut self, command: &Command) -> Result<Reply> {
+        let (data, fit) = match (&command.0, &mut self.fit) {
+            (Request::Begin(job), _) => return Ok(Reply(Answer::Labels(self.begin(job)?))),
+            (_, Some(fit)) => (&self.data, fit),
+            (_, None) => return out_of_step(),
+        };
         Ok(Reply(match &command.0 {
-            Request::Begin(job) => Answer::Labels(self.begin(job)?),
-            Request::Advance { base, trees } => Answer::Round(self.advance(base.as_deref(), trees)?),
-            Request::Grow { moves, nodes } => {
-                self.move_rows(moves)?;
-                let histograms = Mutex::new(vec![Vec::new(); self.data.encoding().encoder.features.len()]);
-                self.sum_histograms(nodes, &|feature, sums| lock(&histograms)[feature] = sums)?;
-                Answer::Histograms(unwrap_lock(histograms))
+            Request::Advance(advance) => Answer::Round(fit.advance(data, advance)),
+            Request::Grow { moves, nodes } => Answer::Histograms(self.grow(moves, nodes)?),
+            Request::SumLeaves(tree) => {
+                let Some(start) = fit.growing.as_ref().map(|growing| growing.0.clone()) else {
+                    return out_of_step();
+                };
+                Answer::Leaves(fit.sum_by_leaf(data, tree, 1, |block, state, sums| {
+                    leaf_sums::add_gradients(
+                        block,
+                        &state.gradients[start.output],
+                        &state.leaves,
+                        &start,
+                        sums,
+                    );
+                }))
             }
+            Request::CountResiduals(tree, digits) => {
+                let holdout = fit.job.holdout;
+                Answer::Counts(fit.sum_by_leaf(data, tree, 1 << digits.bits, |block, state, counts| {
+                    let scores = state.thinned.as_ref().unwrap_or(&state.scores);
+                    digits.count(block, holdout, &scores[0], &state.leaves, counts);
+                }))
+            }
+            Request::Begin(_) => return out_of_step(),
         }))
     }
 
@@ -78,22 +121,33 @@ impl Shard {
 
     fn begin(&mut self, job: &Job) -> Result<[LabelSums; 2]> {
         self.fit = None;
-        let classes = self.data.encoding().target.class_count();
-        let outputs = job.objective.outputs(classes);
-        let reservation = self
-            .data
-            .memory()
-            .reserve(self.data.rows() * row_bytes(outputs), "a fit's scores and gradients")?;
+        let (data, classes) = (&self.data, self.data.encoding().target.class_count());
+        let outputs = job.loss.objective.outputs(classes);
+        let bytes = data.rows() * row_bytes(outputs, job.uses_groups(), job.is_dart);
+        let reservation = data.memory().reserve(bytes, "a fit's scores and gradients")?;
         let state = |block: &Block| BlockState {
-            scores: (0..outputs).map(|_| vec![0.0; block.rows()]).collect(),
-            gradients: (0..outputs).map(|_| vec![[0.0; 2]; block.rows()]).collect(),
+            scores: vec![vec![0.0; block.rows()]; outputs],
+            thinned: None,
+            gradients: vec![vec![[0.0; 2]; block.rows()]; outputs],
             nodes: NodeRows::default(),
+            sample: Sample::default(),
+            leaves: Leaves::default(),
+            knows_leaves: false,
         };
-        let blocks = self.data.blocks().par_iter().map(state).collect();
-        self.fit = Some(Fit { job: job.clone(), blocks, output: 0, summer: None, _reservation: reservation });
+        self.fit = Some(Fit {
+            job: job.clone(),
+            outputs,
+            blocks: data.blocks().par_iter().map(state).collect(),
+            growing: None,
+            by_pairs: vec![[0.0; 2]; if job.uses_groups() { data.rows() } else { 0 }],
+            base: Vec::new(),
+            trees: Vec::new(),
+            samples_memory: data.memory().nothing(),
+            _reservation: reservation,
+        });
 
         let empty = || [LabelSums::new(classes), LabelSums::new(classes)];
-        let sums = self.data.blocks().par_iter().fold(empty, |mut sums, block| {
+        let sums = data.blocks().par_iter().fold(empty, |mut sums, block| {
             for_each_chunk(block, job.holdout, |rows, weights| {
                 sums.iter_mut()
                     .zip(weights)
@@ -107,74 +161,71 @@ impl Shard {
         }))
     }
 
-    fn advance(&mut self, base: Option<&[f32]>, trees: &[Tree]) -> Result<RoundSums> {
-        let Some(Fit { job, blocks, .. }) = &mut self.fit else { return out_of_step() };
-        let walks: Vec<Walk> = trees.par_iter().map(|tree| tree.walk(self.data.layout())).collect();
-        let outputs = job.objective.outputs(self.data.encoding().target.class_count());
-        let empty = || RoundSums {
-            tallies: vec![Default::default(); job.metrics.len()],
-            magnitudes: vec![Default::default(); outputs],
-        };
-        let work = blocks.par_iter_mut().zip(self.data.blocks());
-        let sums = work.fold(
-            || (empty(), Leaves::default()),
-            |(mut sums, mut leaves), (state, block)| {
-                state
-                    .scores
-                    .iter_mut()
-                    .zip(base.unwrap_or_default())
-                    .for_each(|(scores, &base)| scores.fill(base));
-                for (tree, walk) in trees.iter().zip(&walks) {
-                    walk.find(&block.columns, 0..block.rows(), &mut leaves);
-                    walk.add_values(&leaves, &mut state.scores[tree.output as usize]);
-                }
-                state.assess(block, job, &mut sums);
-                (sums, leaves)
-            },
-        );
-        Ok(sums.map(|(sums, _)| sums).reduce(empty, |mut sums, other| {
-            sums.merge(&other);
-            sums
-        }))
+    /// What a far learner gets in place of the sinks of a local one.
+    fn grow(&mut self, moves: &Moves, nodes: &[u32]) -> Result<Histograms> {
+        let root = self.move_rows(moves)?;
+        let (dense, stripes) = (Mutex::new(Vec::new()), Mutex::new(Vec::new()));
+        self.sum_histograms(nodes, &|feature, sums| {
+            lock(&dense).push((feature as u32, Packed(sums.concat())))
+        });
+        self.sum_cells(&moves.new_nodes(), &|stripe, cells| {
+            lock(&stripes).push((stripe as u32, Packed(cells.to_vec())))
+        });
+        let (mut dense, mut stripes) = (unwrap_lock(dense), unwrap_lock(stripes));
+        dense.sort_unstable_by_key(|entry| entry.0);
+        stripes.sort_unstable_by_key(|entry| entry.0);
+        Ok(Histograms { root, dense, stripes })
     }
 
-    pub(super) fn move_rows(&mut self, moves: &Moves) -> Result<()> {
-        let Some(fit) = &mut self.fit else { return out_of_step() };
-        let (layout, work) = (self.data.layout(), fit.blocks.par_iter_mut().zip(self.data.blocks()));
-        match moves {
-            Moves::Start(start) => {
-                work.for_each(|(state, block)| state.start_tree(block, fit.job.holdout, start));
-                let mut wanted = vec![start.features.is_none(); self.data.encoding().encoder.features.len()];
-                start.features.iter().flatten().for_each(|&feature| wanted[feature as usize] = true);
-                fit.output = start.output;
-                fit.summer = Some(Summer::new(layout, start.scale, wanted, fit.summer.take()));
+    /// At a tree's start, returns the root's sums if listed features will need them.
+    pub(super) fn move_rows(&mut self, moves: &Moves) -> Result<Option<Sum>> {
+        let (data, Some(fit)) = (&self.data, &mut self.fit) else { return out_of_step() };
+        let divisions = match moves {
+            Moves::Start(start) => return fit.start_tree(data, start),
+            Moves::Divide(divisions) => divisions,
+        };
+        let is_sampled = fit.growing.as_ref().is_some_and(|growing| growing.0.importance.is_some());
+        let routes = Vec::from_iter(
+            divisions.iter().map(|division| locate(data, division.feature as usize, division.rule.test())),
+        );
+        let work = fit.blocks.par_iter_mut().zip(data.blocks());
+        work.for_each_init(<(Bins, Vec<u16>)>::default, |(expanded, spare), (state, block)| {
+            let (columns, lists) = if is_sampled {
+                (&state.sample.columns, &state.sample.lists)
+            } else {
+                (&block.columns, &block.lists)
+            };
+            for (division, (origin, test)) in divisions.iter().zip(&routes) {
+                let column = match origin {
+                    Origin::Column(column) => &columns[*column],
+                    Origin::Listed(listed) => {
+                        lists.expand(listed, block.rows(), expanded);
+                        &*expanded
+                    }
+                };
+                state.nodes.divide(division, column, test, spare);
             }
-            Moves::Divide(divisions) => {
-                let routes = Vec::from_iter(divisions.iter().map(|division| {
-                    let (column, test) = layout.locate(division.feature as usize, division.rule.test());
-                    Route { node: division.node, left: division.left, column, test }
-                }));
-                work.for_each_init(Vec::new, |spare, (state, block)| {
-                    routes.iter().for_each(|route| state.nodes.divide(route, &block.columns, spare));
-                });
-            }
-        }
-        Ok(())
+        });
+        Ok(None)
     }
 
     pub(super) fn rows_in(&self, node: u32) -> usize {
         self.fit.iter().flat_map(|fit| &fit.blocks).map(|state| state.nodes.count(node)).sum()
     }
 
-    pub(super) fn sum_histograms(&self, nodes: &[u32], sink: &Sink) -> Result<()> {
-        let Some(Fit { blocks, output, summer: Some(summer), .. }) = &self.fit else { return out_of_step() };
-        let sources = blocks.iter().zip(self.data.blocks()).map(|(state, block)| Source {
-            columns: &block.columns,
-            gradients: &state.gradients[*output],
-            nodes: &state.nodes,
-        });
-        summer.sum(self.data.layout(), &Vec::from_iter(sources), nodes, sink);
-        Ok(())
+    pub(super) fn sum_histograms(&self, nodes: &[u32], sink: &Sink) {
+        if let Some(fit @ Fit { growing: Some((_, summer)), .. }) = &self.fit {
+            summer.sum(self.data.layout(), &fit.sources(&self.data), nodes, sink);
+        }
+    }
+
+    pub(super) fn sum_cells(&self, nodes: &[u32], sink: &CellSink) {
+        let listing = &self.data.encoding().listing;
+        if let Some(fit @ Fit { growing: Some((start, _)), .. }) =
+            self.fit.as_ref().filter(|_| !listing.stripes.is_empty())
+        {
+            sum_cells(listing, start.scale, &fit.sources(&self.data), nodes, sink);
+        }
     }
 
     pub(super) fn data(&self) -> &Dataset {
@@ -182,77 +233,181 @@ impl Shard {
     }
 }
 
-impl BlockState {
-    /// Measures the scores, and computes the gradients for the next round.
-    fn assess(&mut self, block: &Block, job: &Job, sums: &mut RoundSums) {
-        for_each_chunk(block, job.holdout, |rows, weights| {
-            let scored =
-                Scored { labels: &block.labels[rows.clone()], scores: &self.scores, first: rows.start };
-            for (&metric, tallies) in job.metrics.iter().zip(&mut sums.tallies) {
-                let mut tallies = Vec::from_iter(tallies.iter_mut().zip(weights.iter().copied()));
-                Tally::add(metric, job.objective, scored, Resolution::Coarse, &mut tallies);
+impl Fit {
+    fn advance(&mut self, data: &Dataset, Advance { base, trees, mix }: &Advance) -> RoundSums {
+        if let Some(base) = base {
+            (self.base, self.trees) = (base.clone(), Vec::new());
+        }
+        let mut first = self.trees.len();
+        self.trees.par_extend(trees.par_iter().map(|tree| (tree.clone(), 1.0, Placed::new(tree, data))));
+        let mut dropped = vec![false; self.trees.len()];
+        for (number, &(weight, is_dropped)) in
+            (0..self.trees.len()).rev().zip(mix.iter().flat_map(|mix| mix.trees.iter().rev()))
+        {
+            let (tree, old_weight, placed) = &mut self.trees[number];
+            let is_reweighted = std::mem::replace(old_weight, weight) != weight;
+            if is_reweighted {
+                *placed = Placed::new(&tree.scaled(weight), data);
             }
-            job.objective.gradients(scored, weights[0], &mut self.gradients);
-            for (magnitudes, gradients) in sums.magnitudes.iter_mut().zip(&self.gradients) {
-                magnitudes.add(&gradients[rows.clone()], weights[0], job.objective.negligible());
+            dropped[number] = is_dropped;
+            // Float sums cannot be corrected exactly, so they are made again.
+            if (is_reweighted || is_dropped) && number < first {
+                first = 0;
             }
-        });
+        }
+        let restarts = base.is_some() || self.job.is_dart && first == 0;
+        let Self { job, outputs, blocks, by_pairs, base, trees, .. } = self;
+        let add_trees = |block: &Block, state: &mut BlockState, (spare, leaves): &mut (Vec<Bins>, Leaves)| {
+            if restarts {
+                Forest::start_scores(base, &block.margins, &mut state.scores);
+            }
+            state.thinned = dropped.contains(&true).then(|| state.scores.clone());
+            let knows_last = std::mem::take(&mut state.knows_leaves) && !restarts;
+            for (number, (_, _, placed)) in trees.iter().enumerate().skip(first) {
+                let leaves = if knows_last && number + 1 == trees.len() {
+                    &state.leaves
+                } else {
+                    placed.find(block, spare, leaves);
+                    &*leaves
+                };
+                placed.walk.add_values(leaves, &mut state.scores[placed.output]);
+                if let Some(thinned) = state.thinned.as_mut().filter(|_| !dropped[number]) {
+                    placed.walk.add_values(leaves, &mut thinned[placed.output]);
+                }
+            }
+        };
+        let (center, empty) = (data.encoding().target.center, || RoundSums::new(job, *outputs));
+        let mut group_sums = empty();
+        if job.uses_groups() {
+            let work = blocks.par_iter_mut().zip(data.blocks());
+            work.for_each_init(Default::default, |scratch, (state, block)| add_trees(block, state, scratch));
+            group_sums = assess_groups(job, data, blocks, by_pairs);
+        }
+        let sums = blocks.par_iter_mut().zip(data.blocks()).fold(
+            || (empty(), Default::default()),
+            |(mut sums, mut scratch), (state, block)| {
+                if !job.uses_groups() {
+                    add_trees(block, state, &mut scratch);
+                }
+                assess_rows(job, center, block, state, by_pairs, &mut sums);
+                (sums, scratch)
+            },
+        );
+        let sums = sums.map(|(sums, _)| sums).reduce(empty, RoundSums::merged).merged(group_sums);
+        if !self.job.is_dart {
+            self.trees.clear();
+        }
+        sums
     }
 
-    fn start_tree(&mut self, block: &Block, holdout: Holdout, start: &TreeStart) {
-        if holdout == Holdout::Nothing && start.subsample.is_none() {
+    fn start_tree(&mut self, data: &Dataset, start: &TreeStart) -> Result<Option<Sum>> {
+        let mut wanted = vec![start.features.is_none(); data.encoding().encoder.features.len()];
+        start.features.iter().flatten().for_each(|&feature| wanted[feature as usize] = true);
+        let summer =
+            Summer::new(data.layout(), start.scale, wanted, self.growing.take().map(|growing| growing.1));
+        let (columns, holdout) = (summer.columns(), self.job.holdout);
+        let work = self.blocks.par_iter_mut().zip(data.blocks());
+        work.for_each_init(Default::default, |scratch, (state, block)| {
+            state.start_tree(block, holdout, start, &columns, scratch)
+        });
+        self.growing = Some((start.clone(), summer));
+        let bytes = self.blocks.iter().map(|state| state.sample.bytes() + state.leaves.bytes()).sum();
+        self.samples_memory.resize(bytes, "the sample that splits are chosen from")?;
+
+        let total = |source: Source| {
+            let rows = source.nodes.rows(0).ids().iter();
+            rows.fold(Sum::default(), |total, &row| {
+                total + start.scale.round(source.gradients[usize::from(row)])
+            })
+        };
+        let has_lists = !data.encoding().listing.stripes.is_empty();
+        Ok(has_lists
+            .then(|| self.sources(data).into_par_iter().map(total).reduce(Sum::default, |a, b| a + b)))
+    }
+
+    fn sources<'a>(&'a self, data: &'a Dataset) -> Vec<Source<'a>> {
+        let Some((start, _)) = &self.growing else { return Vec::new() };
+        let source = |(state, block): (&'a BlockState, &'a Block)| {
+            let (nodes, Sample { columns, lists, gradients }) = (&state.nodes, &state.sample);
+            match start.importance {
+                Some(_) => Source { columns, lists, gradients, nodes },
+                None => Source {
+                    columns: &block.columns,
+                    lists: &block.lists,
+                    gradients: &state.gradients[start.output],
+                    nodes,
+                },
+            }
+        };
+        self.blocks.iter().zip(data.blocks()).map(source).collect()
+    }
+
+    /// Has `add` fill `width` sums for each leaf of the tree that was last grown.
+    fn sum_by_leaf<T: Copy + Default + Send + AddAssign>(
+        &mut self,
+        data: &Dataset,
+        tree: &Tree,
+        width: usize,
+        add: impl Fn(&Block, &BlockState, &mut [T]) + Sync,
+    ) -> Packed<T> {
+        let placed = Placed::new(tree, data);
+        let empty = || vec![T::default(); placed.walk.leaf_count() * width];
+        let share = self.blocks.len().div_ceil(4 * rayon::current_num_threads()).max(1);
+        let sums =
+            self.blocks.par_chunks_mut(share).zip(data.blocks().par_chunks(share)).map(|(states, blocks)| {
+                let (mut sums, mut spare) = (empty(), Vec::new());
+                for (state, block) in states.iter_mut().zip(blocks) {
+                    if !std::mem::replace(&mut state.knows_leaves, true) {
+                        placed.find(block, &mut spare, &mut state.leaves);
+                        state.leaves.shrink();
+                    }
+                    add(block, state, &mut sums);
+                }
+                Packed(sums)
+            });
+        let add_up = |mut sums: Packed<T>, other| {
+            sums.add(&other);
+            sums
+        };
+        sums.reduce_with(add_up).unwrap_or_else(|| Packed(empty()))
+    }
+}
+
+impl BlockState {
+    fn start_tree(
+        &mut self,
+        block: &Block,
+        holdout: Holdout,
+        start: &TreeStart,
+        columns: &[usize],
+        (marks, selection): &mut (Vec<bool>, Selection),
+    ) {
+        self.knows_leaves = false;
+        if holdout == Holdout::Nothing && start.subsample.is_none() && start.importance.is_none() {
             return self.nodes.start(block.rows(), None);
         }
-        let mut trains = vec![false; block.rows()];
+        let gradients = &self.gradients[start.output];
+        marks.resize(block.rows(), false);
         vectorized(
             #[inline(always)]
             || {
-                mark_held_out(block, holdout, 0..block.rows(), &mut trains);
-                for (trains, &key) in trains.iter_mut().zip(&block.keys) {
-                    *trains = !*trains & start.subsample.is_none_or(|lottery| lottery.picks(key));
+                if let Some(importance) = start.importance {
+                    // Rows that are held out have no gradient, and so no chance.
+                    for ((mark, &key), &gradient) in marks.iter_mut().zip(&block.keys).zip(gradients) {
+                        *mark = importance.picks(key, gradient);
+                    }
+                } else {
+                    holdout.mark(block, 0..block.rows(), marks);
+                    marks.iter_mut().for_each(|mark| *mark = !*mark);
+                }
+                if let Some(lottery) = start.subsample {
+                    marks.iter_mut().zip(&block.keys).for_each(|(mark, &key)| *mark &= lottery.picks(key));
                 }
             },
         );
-        self.nodes.start(block.rows(), Some(&trains));
-    }
-}
-
-#[inline(always)]
-fn mark_held_out(block: &Block, holdout: Holdout, rows: Range<usize>, held: &mut [bool]) {
-    match holdout {
-        Holdout::Nothing => held.fill(false),
-        Holdout::Marked => held.copy_from_slice(&block.for_validation[rows]),
-        Holdout::Drawn(lottery) => {
-            for (held, &key) in held.iter_mut().zip(&block.keys[rows]) {
-                *held = lottery.picks(key);
-            }
-        }
-    }
-}
-
-/// Visits chunks of rows with their weights in training and, if there is a holdout, in validation.
-/// A row's weight is 0 in the one that it is not part of.
-fn for_each_chunk(block: &Block, holdout: Holdout, mut visit: impl FnMut(Range<usize>, &[&[f32]])) {
-    let (ones, mut training, mut validation, mut held) =
-        ([1.0; CHUNK], [0.0; CHUNK], [0.0; CHUNK], [false; CHUNK]);
-    for start in (0..block.rows()).step_by(CHUNK) {
-        let rows = start..block.rows().min(start + CHUNK);
-        let weights = block.weights.get(rows.clone()).unwrap_or(&ones[..rows.len()]);
-        if holdout == Holdout::Nothing {
-            visit(rows, &[weights]);
-            continue;
-        }
-        vectorized(
-            #[inline(always)]
-            || {
-                mark_held_out(block, holdout, rows.clone(), &mut held[..rows.len()]);
-                for (((training, validation), &weight), &held) in
-                    training.iter_mut().zip(&mut validation).zip(weights).zip(&held)
-                {
-                    (*training, *validation) = if held { (0.0, weight) } else { (weight, 0.0) };
-                }
-            },
-        );
-        visit(rows.clone(), &[&training[..rows.len()], &validation[..rows.len()]]);
+        let Some(importance) = start.importance else { return self.nodes.start(block.rows(), Some(marks)) };
+        selection.mark(marks);
+        self.sample.take(block, gradients, selection, importance, columns);
+        self.nodes.start(self.sample.gradients.len(), None);
     }
 }

@@ -55,6 +55,8 @@ pub(super) struct Search<'a> {
     pub feature: u32,
     pub histogram: &'a [Sum],
     pub bounds: Bounds,
+    /// 1 or -1 if the right child's value may not be below, or above, the left one's.
+    pub direction: i8,
     /// Splits that gain less are of no interest.
     pub least_gain: f64,
 }
@@ -83,7 +85,8 @@ impl Judge {
 
     /// The best value of a leaf, before shrinking.
     pub fn value(&self, sum: Sum, bounds: Bounds) -> f64 {
-        if sum.hessian == 0 { 0.0 } else { self.fit(sum, self.in_units(bounds)).0 * self.value_unit }
+        let value = if sum.hessian == 0 { 0.0 } else { self.fit(sum, Bounds::NONE).0 * self.value_unit };
+        value.max(bounds.least).min(bounds.most)
     }
 
     fn in_units(&self, bounds: Bounds) -> Bounds {
@@ -133,7 +136,7 @@ impl Judge {
         scratch.scores.resize(scratch.gradients.len(), 0.0);
         let bounds = self.in_units(search.bounds);
         let unsplit = self.fit(total, bounds).1;
-        let (best, floor) = if search.bounds == Bounds::NONE {
+        let (best, floor) = if search.bounds == Bounds::NONE && search.direction == 0 {
             let score = |left, right| {
                 let ((left_size, left_hessian), (right_size, right_hessian)) =
                     (self.penalized(left), self.penalized(right));
@@ -145,7 +148,12 @@ impl Judge {
             // Within bounds a leaf can do worse than 0, so scores are taken relative to the parent's.
             (
                 best_of(self, extra, total, scratch, |left, right| {
-                    self.fit(left, bounds).1 + self.fit(right, bounds).1 - unsplit
+                    let (left, right) = (self.fit(left, bounds), self.fit(right, bounds));
+                    if (right.0 - left.0) * f64::from(search.direction) < 0.0 {
+                        0.0
+                    } else {
+                        left.1 + right.1 - unsplit
+                    }
                 }),
                 0.0,
             )
@@ -156,6 +164,22 @@ impl Judge {
             return None;
         }
         Some((gain, scratch.scores.iter().position(|&score| score == best)?))
+    }
+
+    /// By how much a node's own value lowers twice the loss.
+    pub fn unsplit(&self, total: Sum, bounds: Bounds) -> f64 {
+        self.fit(total, self.in_units(bounds)).1
+    }
+
+    /// A bound on the gain of any split of a node whose rows outside `bins` share one more bin.
+    #[inline(always)]
+    pub fn most_gain(&self, bins: impl Iterator<Item = Sum>, total: Sum, unsplit: f64) -> f64 {
+        // No two leaves fit better than a leaf for each bin would, with no penalties.
+        let alone = |sum: Sum| to_float(sum.gradient) * to_float(sum.gradient) / to_float(sum.hessian.max(1));
+        let (listed, fit) =
+            bins.fold((Sum::default(), 0.0), |(listed, fit), sum| (listed + sum, fit + alone(sum)));
+        let most = ((fit + alone(total - listed)) * (1.0 + 1e-9) - unsplit) * self.gain_unit;
+        if listed.hessian >= self.least_hessian { most } else { -1.0 }
     }
 
     /// The best split of a numeric feature.

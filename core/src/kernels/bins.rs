@@ -33,6 +33,29 @@ impl Bins {
         Self { lines: bytemuck::zeroed_vec(lines), wide: Self::width(bins) == 2 }
     }
 
+    pub fn filled(rows: usize, bins: usize, bin: u16) -> Self {
+        let mut column = Self::default();
+        column.refill(rows, bins, bin);
+        column
+    }
+
+    /// Becomes a column with `bin` in every row.
+    pub fn refill(&mut self, rows: usize, bins: usize, bin: u16) {
+        self.wide = Self::width(bins) == 2;
+        let line = if self.wide { bytemuck::must_cast([bin; 32]) } else { CacheLine([bin as u8; 64]) };
+        self.lines.clear();
+        self.lines.resize(rows.next_multiple_of(STRIP) * Self::width(bins) / size_of::<CacheLine>(), line);
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, row: usize, bin: u16) {
+        if self.wide {
+            self.wide_mut()[row] = bin;
+        } else {
+            self.narrow_mut()[row] = bin as u8;
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         size_of_val(&self.lines[..])
     }
@@ -40,17 +63,30 @@ impl Bins {
     /// All rows, padding included.
     #[inline(always)]
     pub fn slice(&self) -> BinSlice<'_> {
-        if self.wide {
-            BinSlice::Wide(bytemuck::must_cast_slice(&self.lines))
-        } else {
-            BinSlice::Narrow(self.narrow())
-        }
+        if self.wide { BinSlice::Wide(self.wide()) } else { BinSlice::Narrow(self.narrow()) }
     }
 
     /// The rows of a column of at most 256 bins.
     #[inline(always)]
     pub fn narrow(&self) -> &[u8] {
         bytemuck::must_cast_slice(&self.lines)
+    }
+
+    /// The rows of a column of more than 256 bins.
+    pub fn wide(&self) -> &[u16] {
+        bytemuck::must_cast_slice(&self.lines)
+    }
+
+    pub fn wide_mut(&mut self) -> &mut [u16] {
+        bytemuck::must_cast_slice_mut(&mut self.lines)
+    }
+
+    /// Makes room for `rows` bins as wide as those of `other`.
+    pub fn reshape_like(&mut self, other: &Self, rows: usize) {
+        self.wide = other.wide;
+        let lines = rows.next_multiple_of(STRIP) * (1 + usize::from(self.wide)) / size_of::<CacheLine>();
+        self.lines.reserve_exact(lines.saturating_sub(self.lines.len()));
+        self.lines.resize(lines.max(self.lines.len()), CacheLine([0; 64]));
     }
 
     pub fn narrow_mut(&mut self) -> &mut [u8] {
@@ -67,7 +103,7 @@ impl Bins {
 
     pub fn write(&mut self, first_row: usize, bins: &[u16]) {
         if self.wide {
-            bytemuck::must_cast_slice_mut(&mut self.lines)[first_row..][..bins.len()].copy_from_slice(bins);
+            self.wide_mut()[first_row..][..bins.len()].copy_from_slice(bins);
         } else {
             for (cell, &bin) in self.narrow_mut()[first_row..][..bins.len()].iter_mut().zip(bins) {
                 *cell = bin as u8;

@@ -54,6 +54,27 @@ pub(crate) fn softplus(x: f32) -> f32 {
     larger(x, 0.0) + twice_atanh(small / (small + 2.0))
 }
 
+/// ln(x!) for x ≥ 0, by Stirling's series four steps further up.
+#[inline(always)]
+pub(crate) fn ln_factorial(x: f32) -> f32 {
+    let far = x + 5.0;
+    let series = (1.0 / 12.0 - 1.0 / (360.0 * far * far)) / far;
+    let steps = (x + 1.0) / far * ((x + 2.0) / far) * ((x + 3.0) / far) * ((x + 4.0) / far);
+    (x + 0.5) * ln(far) - far + 0.918_938_5 + series - ln(steps)
+}
+
+/// An integer that sorts as `x` does. Both zeros get the same one.
+#[inline(always)]
+pub(crate) fn ordinal(x: f32) -> u32 {
+    let bits = (x + 0.0).to_bits();
+    bits ^ ((bits as i32 >> 31) as u32 | 1 << 31)
+}
+
+/// The inverse of [`ordinal`].
+pub(crate) fn from_ordinal(ordinal: u32) -> f32 {
+    f32::from_bits(ordinal ^ ((!ordinal as i32 >> 31) as u32 | 1 << 31))
+}
+
 /// The nearest integer to an `x` below 2^51. Unlike a cast, it vectorizes without AVX-512.
 #[inline(always)]
 pub(crate) fn to_integer(x: f64) -> i64 {
@@ -77,6 +98,9 @@ mod tests {
             assert!(close(exp(x), f64::from(x).exp()), "exp({x})");
             assert!(close(softplus(x), f64::from(x).exp().ln_1p()), "softplus({x})");
             assert!(close(ln(x.exp()), f64::from(x.exp()).ln()), "ln(exp({x}))");
+            let exact = libm::lgamma(f64::from(x.abs()) + 1.0);
+            assert!((f64::from(ln_factorial(x.abs())) - exact).abs() < 3e-6 * (1.0 + exact), "{x}!");
+            assert!(from_ordinal(ordinal(x)) == x && ordinal(x) < ordinal(x.next_up()));
         }
     }
 

@@ -1,8 +1,11 @@
 //! A block's rows, listed so that each tree node's rows stand together in ascending order.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
 use std::ops::Range;
 
 use super::bins::{BinSlice, Bins, Test, has_bit};
+use super::simd::{VectorPath, on_path};
 
 /// Row numbers are 16 bits, and four columns of this many rows stay in the second-level cache.
 pub(crate) const MAX_BLOCK_ROWS: usize = 32_768;
@@ -30,14 +33,44 @@ impl RowOrder {
         self.ids.extend(rows.start as u16..rows.end as u16);
     }
 
-    /// Lists the rows that are marked in `keep`.
-    pub fn select(&mut self, keep: &[bool]) {
-        self.reset(0..keep.len());
+    /// Lists the rows that are marked in `keep`, and leaves the marks in `masks` as bits.
+    pub fn select(&mut self, keep: &[bool], masks: &mut Vec<u64>) {
+        assert!(keep.len() <= MAX_BLOCK_ROWS);
+        // The product gathers the low bits of eight bytes in the top byte.
+        let byte =
+            |marks: [u8; 8]| (u64::from_le_bytes(marks).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+        let (whole, rest) = bytemuck::must_cast_slice::<bool, u8>(keep).as_chunks::<64>();
+        let mut last = [0; 64];
+        last[..rest.len()].copy_from_slice(rest);
+        masks.clear();
+        self.bound = keep.len();
+        self.ids.resize(keep.len() + 64, 0);
         let mut kept = 0;
-        for (row, &keep) in keep.iter().enumerate() {
-            self.ids[kept] = row as u16;
-            kept += usize::from(keep);
-        }
+        on_path(
+            VectorPath::current(),
+            #[inline(always)]
+            |path| {
+                for (number, marks) in whole.iter().chain([&last]).enumerate() {
+                    let (first, out) = (64 * number as u16, &mut self.ids[kept..][..64]);
+                    let mask = match path {
+                        // SAFETY: `on_path` passes only a path that the CPU supports.
+                        #[cfg(target_arch = "x86_64")]
+                        VectorPath::Avx512 => unsafe { list_marked(marks, first, out) },
+                        _ => {
+                            let mask =
+                                u64::from_le_bytes(bytemuck::must_cast::<_, [[u8; 8]; 8]>(*marks).map(byte));
+                            let mut rest = mask;
+                            for id in &mut out[..mask.count_ones() as usize] {
+                                (*id, rest) = (first + rest.trailing_zeros() as u16, rest & (rest - 1));
+                            }
+                            mask
+                        }
+                    };
+                    masks.push(mask);
+                    kept += mask.count_ones() as usize;
+                }
+            },
+        );
         self.ids.truncate(kept);
     }
 
@@ -97,6 +130,23 @@ impl RowOrder {
         let lefts = ids.len() - rights;
         ids[lefts..].copy_from_slice(&spare[..rights]);
         range.start + lefts
+    }
+}
+
+/// Writes the marked ones of the 64 rows from `first` on, and returns the marks as bits. Needs AVX-512.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn list_marked(marks: &[u8; 64], first: u16, out: &mut [u16]) -> u64 {
+    let lanes: __m512i = bytemuck::cast::<[u16; 32], _>(std::array::from_fn(|lane| lane as u16));
+    // SAFETY: the caller vouches for AVX-512.
+    unsafe {
+        let mask = _mm512_test_epi8_mask(bytemuck::cast(*marks), _mm512_set1_epi8(1));
+        for (half, start) in [(0, 0), (32, (mask as u32).count_ones() as usize)] {
+            let ids = _mm512_add_epi16(lanes, _mm512_set1_epi16((first + half) as i16));
+            let kept = _mm512_maskz_compress_epi16((mask >> half) as u32, ids);
+            out[start..][..32].copy_from_slice(&bytemuck::cast::<_, [u16; 32]>(kept));
+        }
+        mask
     }
 }
 

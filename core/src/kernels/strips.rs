@@ -186,7 +186,7 @@ pub(super) fn cost(path: VectorPath, test: &Test, wide: bool) -> f32 {
 pub(super) fn find_leaves(
     path: VectorPath,
     steps: &[Step],
-    columns: &[Bins],
+    columns: &[&Bins],
     first_row: usize,
     leaves: &mut [u8],
 ) {
@@ -208,7 +208,7 @@ pub(super) fn find_leaves(
 }
 
 #[inline(always)]
-unsafe fn sweep<V: Bytes>(steps: &[Step], columns: &[Bins], first_row: usize, leaves: &mut [u8]) {
+unsafe fn sweep<V: Bytes>(steps: &[Step], columns: &[&Bins], first_row: usize, leaves: &mut [u8]) {
     let lanes = size_of::<V>();
     for (number, leaves) in leaves.chunks_exact_mut(HELD * lanes).enumerate() {
         let rows = first_row + number * HELD * lanes..first_row + (number + 1) * HELD * lanes;

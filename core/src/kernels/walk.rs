@@ -40,6 +40,27 @@ pub(crate) struct Leaves {
     spare: Vec<u16>,
 }
 
+impl Leaves {
+    /// Visits the leaf of each row from `first` on, with that row's entry of `values`.
+    #[inline(always)]
+    pub fn for_each<T>(&self, first: usize, values: &[T], mut visit: impl FnMut(usize, &T)) {
+        if self.by_strips {
+            self.small[first..].iter().zip(values).for_each(|(&leaf, value)| visit(leaf.into(), value));
+        } else {
+            self.large[first..].iter().zip(values).for_each(|(&leaf, value)| visit(leaf as usize, value));
+        }
+    }
+
+    /// Frees the space that was needed only for finding them.
+    pub fn shrink(&mut self) {
+        (self.order, self.spare) = Default::default();
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.small.len() + size_of_val(&self.large[..])
+    }
+}
+
 impl Walk {
     /// Adds the next node in pre-order, which tests a column of `bins` bins.
     pub fn push_split(&mut self, column: usize, bins: usize, test: Test) {
@@ -66,7 +87,7 @@ impl Walk {
     }
 
     /// Finds the leaves of `rows`, which start at a multiple of [`STRIP`].
-    pub fn find(&self, columns: &[Bins], rows: Range<usize>, leaves: &mut Leaves) {
+    pub fn find(&self, columns: &[&Bins], rows: Range<usize>, leaves: &mut Leaves) {
         let path = VectorPath::current();
         leaves.by_strips = rows.len() >= 16 && self.suits_strips(path);
         if leaves.by_strips {
@@ -80,6 +101,10 @@ impl Walk {
         }
     }
 
+    pub fn leaf_count(&self) -> usize {
+        self.leaves
+    }
+
     /// Adds the value of each found leaf to its row's score.
     pub fn add_values(&self, leaves: &Leaves, scores: &mut [f32]) {
         if leaves.by_strips {
@@ -90,7 +115,7 @@ impl Walk {
         }
     }
 
-    fn leaf_of(&self, columns: &[Bins], row: usize) -> u32 {
+    fn leaf_of(&self, columns: &[&Bins], row: usize) -> u32 {
         let (mut index, mut reachable) = (0, 0..self.leaves as u32);
         while reachable.len() > 1 {
             let step = &self.steps[index];
@@ -105,7 +130,7 @@ impl Walk {
         reachable.start
     }
 
-    fn find_by_partitions(&self, columns: &[Bins], rows: Range<usize>, leaves: &mut Leaves) {
+    fn find_by_partitions(&self, columns: &[&Bins], rows: Range<usize>, leaves: &mut Leaves) {
         let Leaves { large, order, spare, .. } = leaves;
         large.resize(rows.len(), 0);
         order.reset(rows.clone());
@@ -118,7 +143,7 @@ impl Walk {
                 continue;
             }
             let step: &Step = &self.steps[index];
-            let middle = order.partition(listed.clone(), &columns[step.column as usize], &step.test, spare);
+            let middle = order.partition(listed.clone(), columns[step.column as usize], &step.test, spare);
             let right_index = index + (step.right_leaf - reachable.start) as usize;
             pending.push((right_index, step.right_leaf..reachable.end, middle..listed.end));
             pending.push((index + 1, reachable.start..step.right_leaf, listed.start..middle));
@@ -139,7 +164,7 @@ mod tests {
         walk: &mut Walk,
         leaves: usize,
         seed: u64,
-        columns: &[Bins],
+        columns: &[&Bins],
         rows: Vec<usize>,
         expected: &mut [u32],
     ) {
@@ -176,6 +201,7 @@ mod tests {
             );
             column
         });
+        let columns = columns.each_ref();
         for (seed, leaves) in [1, 2, 5, 32, 33, 64, 100, 129, 256, 700].into_iter().enumerate() {
             let (mut walk, mut expected) = (Walk::default(), vec![0; ROWS]);
             grow(&mut walk, leaves, seed as u64, &columns, (0..ROWS).collect(), &mut expected);

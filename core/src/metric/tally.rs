@@ -3,8 +3,8 @@
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::pointwise::measure;
 use super::{ExactSum, LabelSums, Metric, pr_auc, roc_auc};
-use crate::kernels::math::{exp, ln, softplus};
 use crate::kernels::vectorized;
 use crate::objective::{CHUNK, Objective, Scored};
 
@@ -19,6 +19,8 @@ pub(crate) enum Resolution {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Tally {
     losses: ExactSum,
+    /// Of the groups, for a metric by group.
+    weight: ExactSum,
     /// By the bits of a score: the negative and the positive weight there, in fixed point.
     by_score: HashMap<u32, [u128; 2]>,
 }
@@ -47,7 +49,7 @@ impl Tally {
                         Metric::RocAuc | Metric::PrAuc => {
                             tally.count_scores(values, rows.labels, weights, resolution)
                         }
-                        Metric::Rmse | Metric::R2 => {
+                        Metric::Rmse | Metric::Rmsle | Metric::R2 => {
                             tally.losses.add(terms.map(|(error, weight)| weight * error * error))
                         }
                         _ => tally.losses.add(terms.map(|(loss, weight)| weight * loss)),
@@ -55,6 +57,15 @@ impl Tally {
                 }
             },
         );
+    }
+
+    /// Adds (value, weight) pairs: of groups, or of rows under a custom metric.
+    pub fn add_values(&mut self, values: &[(f64, f64)]) {
+        for values in values.chunks(CHUNK) {
+            self.losses
+                .add(values.iter().map(|&(value, weight)| if weight > 0.0 { value * weight } else { 0.0 }));
+            self.weight.add(values.iter().map(|&(_, weight)| weight));
+        }
     }
 
     fn count_scores(&mut self, scores: &[f32], labels: &[f32], weights: &[f32], resolution: Resolution) {
@@ -70,6 +81,7 @@ impl Tally {
 
     pub fn merge(&mut self, other: &Self) {
         self.losses.merge(&other.losses);
+        self.weight.merge(&other.weight);
         for (&score, [negative, positive]) in &other.by_score {
             let weights = self.by_score.entry(score).or_default();
             *weights = [weights[0] + negative, weights[1] + positive];
@@ -84,69 +96,13 @@ impl Tally {
         steps.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
         let steps = steps.into_iter().map(|(_, &[negative, positive])| (positive as f64, negative as f64));
         match metric {
-            Metric::Rmse => mean.sqrt(),
+            Metric::Rmse | Metric::Rmsle => mean.sqrt(),
+            Metric::Ndcg(_) | Metric::Map(_) => self.losses.value() / self.weight.value(),
             Metric::R2 if sums.variance() > 0.0 => 1.0 - mean / sums.variance(),
             Metric::R2 => f64::NAN,
             Metric::RocAuc => roc_auc(steps).unwrap_or(f64::NAN),
             Metric::PrAuc => pr_auc(steps).unwrap_or(f64::NAN),
             _ => mean,
-        }
-    }
-}
-
-/// Writes each row's loss; for the area metrics, its score.
-#[inline(always)]
-fn measure(metric: Metric, objective: Objective, rows: Scored, values: &mut [f32]) {
-    #[inline(always)]
-    fn replace(values: &mut [f32], labels: &[f32], loss: impl Fn(f32, f32) -> f32) {
-        for (value, &label) in values.iter_mut().zip(labels) {
-            *value = loss(*value, label);
-        }
-    }
-    match rows.scores.len() {
-        1 => values.copy_from_slice(rows.output(0)),
-        // Two softmax scores say no more than their difference.
-        2 => (0..values.len()).for_each(|row| values[row] = rows.output(1)[row] - rows.output(0)[row]),
-        _ if metric == Metric::MultiLogLoss => return multi_log_loss(rows, values),
-        _ => return multi_error(rows, values),
-    }
-    match metric {
-        Metric::Rmse | Metric::Mae if objective.classifies() => {
-            replace(values, rows.labels, |score, label| (1.0 / (1.0 + exp(-score)) - label).abs());
-        }
-        Metric::Rmse | Metric::Mae | Metric::R2 => {
-            replace(values, rows.labels, |score, label| (score - label).abs())
-        }
-        Metric::LogLoss | Metric::MultiLogLoss => {
-            replace(values, rows.labels, |score, label| softplus(if label > 0.0 { -score } else { score }));
-        }
-        Metric::Error | Metric::MultiError => {
-            replace(values, rows.labels, |score, label| f32::from((score > 0.0) != (label > 0.0)));
-        }
-        Metric::RocAuc | Metric::PrAuc => {}
-    }
-}
-
-#[inline(always)]
-fn multi_log_loss(rows: Scored, values: &mut [f32]) {
-    let (tops, totals) = rows.softmax_terms();
-    for (row, (value, &label)) in values.iter_mut().zip(rows.labels).enumerate() {
-        *value = rows.output(label as usize)[row];
-    }
-    for ((value, top), &total) in values.iter_mut().zip(&tops).zip(&totals) {
-        *value = (top - *value) + ln(total);
-    }
-}
-
-#[inline(always)]
-fn multi_error(rows: Scored, values: &mut [f32]) {
-    let mut tops = [f32::NEG_INFINITY; CHUNK];
-    for class in 0..rows.scores.len() {
-        for (((value, top), &score), &label) in
-            values.iter_mut().zip(&mut tops).zip(rows.output(class)).zip(rows.labels)
-        {
-            *value = if score > *top { f32::from(label != class as f32) } else { *value };
-            *top = if score > *top { score } else { *top };
         }
     }
 }

@@ -1,5 +1,8 @@
 //! The model file.
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_bytes::ByteBuf;
+
 use super::Model;
 use crate::envelope::Envelope;
 use crate::{Error, Result};
@@ -15,5 +18,18 @@ impl Model {
     /// Reads a file made by [`to_bytes`](Self::to_bytes), and checks all of it.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         Self::new(FILE.open(bytes).map_err(Error::ModelFile)?)
+    }
+}
+
+/// As the bytes of its file.
+impl Serialize for Model {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.to_bytes())
+    }
+}
+
+impl<'de> Deserialize<'de> for Model {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_bytes(&ByteBuf::deserialize(deserializer)?).map_err(serde::de::Error::custom)
     }
 }

@@ -1,10 +1,12 @@
 //! A trained model: its encoder, its trees, and the record of its training.
 
+mod continuation;
 mod evaluation;
 mod file;
 mod forest;
 mod history;
 mod output;
+mod scorer;
 mod tables;
 mod tree;
 
@@ -17,13 +19,14 @@ use serde::{Deserialize, Serialize};
 
 pub use evaluation::{Evaluation, EvaluationSums};
 pub(crate) use forest::Forest;
-use forest::Scorer;
-pub(crate) use history::{History, Measures};
+pub(crate) use history::{History, Measures, Trial, Verdict};
 pub use output::Output;
+use scorer::Scorer;
 pub(crate) use tree::{Node, Rule, Split, Tree};
 
 use crate::encode::{Encoder, Target};
 use crate::error::refuse;
+use crate::kernels::STRIP;
 use crate::names::require_column;
 use crate::objective::Objective;
 use crate::{Input, Result};
@@ -76,7 +79,7 @@ impl Model {
         }
         encoder.validate()?;
         forest.validate(encoder, objective.outputs(classes))?;
-        history.validate(classes)?;
+        history.validate(*objective, target)?;
         let classes = target.classes.as_ref().map(|classes| classes.array()).transpose()?;
         let shared = Shared { contents, classes, scorer: OnceLock::new(), fingerprint: OnceLock::new() };
         Ok(Self { shared: Arc::new(shared), seconds: None })
@@ -133,7 +136,7 @@ impl Model {
         self.predict_slices(output, columns, false)
     }
 
-    fn find_inputs(&self, schema: &Schema) -> Result<Vec<usize>> {
+    pub(crate) fn find_inputs(&self, schema: &Schema) -> Result<Vec<usize>> {
         let find = |(position, input): (usize, &Input)| match schema.fields().get(position) {
             // The usual case, which spares a wide model a search per feature.
             Some(field) if field.name() == input.name() => Ok(position),
@@ -149,18 +152,18 @@ impl Model {
             refuse!(Column, "the model needs {} columns of one length", self.inputs().len());
         }
         self.inputs().iter().zip(columns).try_for_each(|(input, column)| input.check(column.data_type()))?;
-        let rows = columns[0].len();
-        if rows <= SLICE {
+        let (rows, step) = (columns[0].len(), self.slice_rows());
+        if rows <= step {
             return self.present(output, &self.scores(columns)?);
         }
         let slice = |number: usize| {
-            let (start, rows) = (number * SLICE, SLICE.min(rows - number * SLICE));
+            let (start, rows) = (number * step, step.min(rows - number * step));
             self.present(
                 output,
                 &self.scores(&Vec::from_iter(columns.iter().map(|column| column.slice(start, rows))))?,
             )
         };
-        let numbers = 0..rows.div_ceil(SLICE);
+        let numbers = 0..rows.div_ceil(step);
         let slices: Result<Vec<_>> = if in_parallel {
             numbers.into_par_iter().map(slice).collect()
         } else {
@@ -169,14 +172,24 @@ impl Model {
         Ok(arrow::compute::concat(&Vec::from_iter(slices?.iter().map(AsRef::as_ref)))?)
     }
 
+    /// How many rows to predict at once: fewer of a wide model, to bound the memory of their bins.
+    fn slice_rows(&self) -> usize {
+        ((16 << 20) / self.contents().encoder.features.len().max(1)).clamp(STRIP, SLICE) / STRIP * STRIP
+    }
+
+    fn scorer(&self) -> &Scorer {
+        self.shared.scorer.get_or_init(|| Scorer::new(self.forest(), &self.contents().encoder))
+    }
+
     /// The scores of at most a slice of rows, by output.
     fn scores(&self, columns: &[ArrayRef]) -> Result<Vec<Vec<f32>>> {
-        let encoder = &self.contents().encoder;
-        self.shared.scorer.get_or_init(|| Scorer::new(self.forest(), encoder)).scores(
-            self.forest(),
-            encoder,
-            columns,
-        )
+        self.scorer().scores(self.forest(), &self.contents().encoder, columns)
+    }
+}
+
+impl PartialEq for Model {
+    fn eq(&self, other: &Self) -> bool {
+        self.fingerprint() == other.fingerprint()
     }
 }
 

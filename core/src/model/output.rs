@@ -10,6 +10,7 @@ use super::Model;
 use crate::Result;
 use crate::encode::Classes;
 use crate::error::refuse;
+use crate::objective::Link;
 
 /// A kind of prediction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,10 +50,13 @@ impl Model {
             if output == Output::Probability {
                 refuse!(
                     Unsupported,
-                    "predict_proba needs a classifier, and this model is a regression: use predict"
+                    "predict_proba needs a classifier, and this model's task is {}: use predict",
+                    self.task()
                 );
             }
-            return Ok(doubles(scores[0].iter().map(|&score| target.center + f64::from(score))));
+            let link =
+                if output == Output::Margin { Link::Identity } else { self.contents().objective.link() };
+            return Ok(doubles(scores[0].iter().map(|&score| link.value(target.center + f64::from(score)))));
         };
         let rows = 0..scores[0].len();
         if classes.len() == 2 {
@@ -60,7 +64,7 @@ impl Model {
                 f64::from(scores.get(1).map_or(scores[0][row], |second| second[row] - scores[0][row]))
             });
             let probabilities =
-                |sign: f64| doubles(margins.clone().map(|margin| 1.0 / (1.0 + libm::exp(-sign * margin))));
+                |sign: f64| doubles(margins.clone().map(|margin| Link::Logit.value(sign * margin)));
             return Ok(match output {
                 Output::Prediction => take(
                     values,

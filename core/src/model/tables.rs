@@ -12,8 +12,8 @@ use crate::encode::{Binning, Vocabulary};
 /// How `trees()` lists the bucket of rare and unseen categories.
 const OTHER_CATEGORIES: &str = "(other)";
 
-pub(super) fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {
-    RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))
+pub(super) fn table<'a>(columns: impl IntoIterator<Item = (&'a str, ArrayRef)>) -> RecordBatch {
+    RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, column)| (name, column, true)))
         .expect("columns of one length")
 }
 
@@ -30,8 +30,9 @@ fn doubles(values: impl IntoIterator<Item = Option<f64>>) -> ArrayRef {
 }
 
 impl Model {
-    fn task(&self) -> &'static str {
+    pub(super) fn task(&self) -> &'static str {
         match self.contents().target.class_count() {
+            None if self.contents().objective.ranks() => "ranking",
             None => "regression",
             Some(2) => "binary",
             Some(_) => "multiclass",
@@ -48,15 +49,16 @@ impl Model {
     }
 
     /// One row on the model as a whole. `training`, `validation` and `constant` are values of
-    /// `metric`; `constant` is that of the best constant prediction, on the validation rows if any.
+    /// `metric`; `constant` is that of the best constant prediction or of `init_model`, on the
+    /// validation rows if any.
     pub fn summary(&self) -> RecordBatch {
-        let Contents { encoder, history, .. } = self.contents();
-        let last = history.log.get(history.rounds);
+        let history = &self.contents().history;
+        let last = history.last();
         table([
             ("task", texts([Some(self.task())])),
             ("positive_class", texts([self.positive_class()])),
             ("rows", wholes([Some(history.rows as usize)])),
-            ("features", wholes([Some(encoder.features.len())])),
+            ("features", wholes([Some(history.features)])),
             ("rounds", wholes([Some(history.rounds)])),
             ("metric", texts([history.metrics.last().map(ToString::to_string)])),
             ("training", doubles([last.and_then(|last| last.training.last().copied())])),
@@ -87,6 +89,7 @@ impl Model {
         rows.extend(history.used.0.iter().map(|(name, value)| {
             (if history.given.has(name) { "option" } else { "default" }, name.as_str(), value.to_string())
         }));
+        rows.extend(history.hints.iter().map(|hint| ("hint", "", hint.clone())));
         table([
             ("section", texts(rows.iter().map(|row| Some(row.0)))),
             ("name", texts(rows.iter().map(|row| Some(row.1)))),
@@ -121,7 +124,7 @@ impl Model {
         let rows = (1..history.log.len())
             .flat_map(|round| (0..history.metrics.len()).map(move |metric| (round, metric)));
         table([
-            ("round", wholes(rows.clone().map(|(round, _)| Some(round)))),
+            ("round", wholes(rows.clone().map(|(round, _)| Some(history.first_round + round)))),
             ("metric", texts(rows.clone().map(|(_, metric)| Some(history.metrics[metric].to_string())))),
             (
                 "training",
@@ -132,6 +135,36 @@ impl Model {
                 doubles(rows.map(|(round, metric)| history.log[round].validation.get(metric).copied())),
             ),
         ])
+    }
+
+    /// A row per trial of the search that made the model, with a column for each searched option.
+    /// `status` is best, finished, stopped (early, as hopeless) or failed.
+    pub fn trials(&self) -> RecordBatch {
+        let history = &self.contents().history;
+        let trials = || history.trials.iter();
+        let searched = trials().take(1).flat_map(|trial| trial.values.0.keys()).map(|name| {
+            let values = || trials().map(|trial| trial.values.0.get(name));
+            let column = match values().all(|value| value.is_some_and(|value| value.number().is_some())) {
+                true => doubles(values().map(|value| value?.number())),
+                false => {
+                    texts(values().map(|value| Some(value?.text().map_or(value?.to_string(), str::to_owned))))
+                }
+            };
+            (name.as_str(), column)
+        });
+        let outcome = [
+            ("rounds", wholes(trials().map(|trial| Some(trial.rounds)))),
+            ("metric", texts(trials().map(|_| history.metrics.last().map(ToString::to_string)))),
+            ("validation", doubles(trials().map(|trial| Some(trial.value)))),
+            ("status", texts(trials().map(|trial| Some(trial.verdict.name())))),
+            ("error", texts(trials().map(|trial| trial.verdict.error()))),
+        ];
+        table(
+            [("trial", wholes((1..=history.trials.len()).map(Some)))]
+                .into_iter()
+                .chain(searched)
+                .chain(outcome),
+        )
     }
 
     /// A row per node. Numbers below `threshold` go left, listed `categories` go right, and

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::dataset::Layout;
+
 use crate::encode::{Binning, Encoder};
 use crate::error::refuse;
 use crate::kernels::{Test, Walk};
@@ -77,16 +77,24 @@ impl Tree {
         self.nodes.iter().filter_map(|node| Some((node, node.split.as_ref()?)))
     }
 
-    /// Prepares the tree for columns stored in `layout`.
-    pub fn walk(&self, layout: &Layout) -> Walk {
+    /// The same tree with every value multiplied by `weight`.
+    pub fn scaled(&self, weight: f32) -> Self {
+        let mut tree = self.clone();
+        tree.nodes.iter_mut().for_each(|node| node.value *= weight);
+        tree
+    }
+
+    /// Prepares the tree for stored columns. `locate` turns a feature and a test on its bins into
+    /// a column, the number of codes in it, and a test on those.
+    pub fn walk(&self, mut locate: impl FnMut(usize, Test) -> (usize, usize, Test)) -> Walk {
         let mut walk = Walk::default();
         for node in &self.nodes {
             let Some(split) = &node.split else {
                 walk.push_leaf(node.value);
                 continue;
             };
-            let (column, test) = layout.locate(split.feature as usize, split.rule.test());
-            walk.push_split(column, layout.columns[column].codes, test);
+            let (column, codes, test) = locate(split.feature as usize, split.rule.test());
+            walk.push_split(column, codes, test);
         }
         walk
     }

@@ -2,14 +2,14 @@
 
 use std::fmt::Write;
 
-use super::Value;
+use super::{Space, Value};
 use crate::Result;
 use crate::error::refuse;
 use crate::metric::Metric;
 use crate::names::suggestion;
 use crate::objective::Objective;
 
-pub(crate) const MAX_ROUNDS: i64 = 1_000_000;
+const MAX_ROUNDS: i64 = 1_000_000;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -25,12 +25,19 @@ enum Kind {
     Share,
     /// Above 0 and below 1.
     Part,
+    /// From 0 to 1.
+    Chance,
+    /// Above 1 and below 2.
+    Power,
+    ShareOrAuto,
+    Directions,
+    FeatureSets,
     OneOf(&'static [&'static str]),
     Objective,
     Metrics,
 }
 
-pub(super) struct Spec {
+pub(crate) struct Spec {
     /// The option's name, then its aliases.
     pub names: &'static [&'static str],
     kind: Kind,
@@ -52,6 +59,8 @@ const SECTIONS: &[(&str, &[Spec])] = &[
     ("Columns", &[
         spec(&["label"], Kind::Column, "`'label'`", "What to predict"),
         spec(&["weight"], Kind::Column, "none", "Each row's weight"),
+        spec(&["group"], Kind::Column, "`'qid'`, if there is such a column", "Rows with equal keys are ranked against each other, and held out together"),
+        spec(&["base_margin"], Kind::Column, "none", "A score that each row starts from, in training and in prediction"),
         spec(&["validation"], Kind::Column, "none", "A boolean that marks rows to validate on and not to train on"),
         spec(&["categorical"], Kind::Columns, "none", "Numeric columns to treat as categories"),
         spec(&["max_categories"], Kind::Whole(1, 65_000), "10000", "Categories kept per feature; the rarest beyond that share one bucket"),
@@ -65,17 +74,29 @@ const SECTIONS: &[(&str, &[Spec])] = &[
         spec(&["num_class"], Kind::Whole(2, crate::encode::MAX_CLASSES as i64), "counted", "Checked against the data"),
         spec(&["seed", "random_state"], Kind::Whole(i64::MIN, i64::MAX), "0", "Decides every sample and holdout"),
     ]),
+    ("Objectives", &[
+        spec(&["scale_pos_weight"], Kind::AboveZero, "1", "Multiplies the weight of the positive class in training"),
+        spec(&["quantile_alpha"], Kind::Part, "0.5", "The quantile to predict"),
+        spec(&["huber_slope"], Kind::AboveZero, "1", "The error at which the pseudo-Huber loss turns from squared to absolute"),
+        spec(&["tweedie_variance_power"], Kind::Power, "1.5", "Near 1 the loss is Poisson's, near 2 gamma's"),
+        spec(&["lambdarank_num_pair_per_sample", "lambdarank_truncation_level"], Kind::Whole(1, 10_000), "32", "A pair counts if one of its rows is within this many top ranks"),
+    ]),
     ("Stopping", &[
         spec(&["n_estimators", "num_boost_round", "num_round"], Kind::Whole(1, MAX_ROUNDS), "by early stopping", "Rounds to train; with early stopping, the most"),
         spec(&["early_stopping_rounds"], Kind::Whole(1, MAX_ROUNDS), "50, without `n_estimators`", "Stop after this many rounds without a better validation metric"),
         spec(&["validation_fraction"], Kind::Part, "0.1, when stopping early", "The share of rows to hold out"),
         spec(&["refit"], Kind::Flag, "true, with no other stopping option", "Train again on all rows at the chosen size"),
     ]),
+    ("Search", &[
+        spec(&["num_trials"], Kind::Whole(1, 10_000), "16", "How many settings to try"),
+        spec(&["folds"], Kind::Whole(2, 100), "none", "Validate by cross-validation, then train on all rows"),
+    ]),
     ("Going on", &[
+        spec(&["init_model"], Kind::Text("a model's name"), "none", "A model to add rounds to"),
         spec(&["checkpoint"], Kind::Text("a path or URL"), "none", "A file for the fit's state; running the statement again resumes from it"),
     ]),
     ("Trees", &[
-        spec(&["booster"], Kind::OneOf(&["gbtree"]), "`'gbtree'`", "How trees are combined"),
+        spec(&["booster"], Kind::OneOf(&["gbtree", "dart"]), "`'gbtree'`", "How trees are combined"),
         spec(&["tree_method"], Kind::OneOf(&["hist"]), "`'hist'`", "How splits are found"),
         spec(&["learning_rate", "eta"], Kind::AboveZero, "0.1", "Shrinks each tree"),
         spec(&["max_depth"], Kind::Whole(0, 1000), "6; none if only `max_leaves` is given", "0 means no limit"),
@@ -92,7 +113,29 @@ const SECTIONS: &[(&str, &[Spec])] = &[
         spec(&["colsample_bynode"], Kind::Share, "1", "The share of the level's features per node"),
         spec(&["max_cat_threshold"], Kind::Whole(1, 65_000), "64", "The most categories that a split picks out"),
         spec(&["cat_smooth"], Kind::AtLeastZero, "10", "The sum of hessians at which a category's own mean counts half"),
+        spec(&["split_sample"], Kind::ShareOrAuto, "`'auto'`", "The share of rows that splits are chosen from; leaf values always come from all rows"),
+        spec(&["num_parallel_tree"], Kind::Whole(1, 10_000), "1", "Trees per round, which are averaged; with one round, a random forest"),
+        spec(&["monotone_constraints"], Kind::Directions, "none", "Features that the score may only rise with (1) or fall with (-1)"),
+        spec(&["interaction_constraints"], Kind::FeatureSets, "none", "A path through a tree may combine only features of one list"),
     ]),
+    ("Dart", &[
+        spec(&["rate_drop"], Kind::Chance, "0.1", "The share of earlier rounds that a round leaves out"),
+        spec(&["skip_drop"], Kind::Chance, "0.5; 0 if `rate_drop` is given", "The chance that a round leaves nothing out"),
+        spec(&["one_drop"], Kind::Flag, "false", "Leave out at least one round"),
+        spec(&["sample_type"], Kind::OneOf(&["uniform", "weighted"]), "`'uniform'`", "Whether heavier rounds are left out more often"),
+        spec(&["normalize_type"], Kind::OneOf(&["tree", "forest"]), "`'tree'`", "Whether a new round weighs as one left-out round, or as all of them"),
+    ]),
+];
+
+/// Options that have an effect only when another has one of certain values.
+#[rustfmt::skip]
+pub(super) const NEEDS: &[(&[&str], &str, &[&str])] = &[
+    (&["scale_pos_weight"], "objective", &["binary:logistic", "reg:logistic"]),
+    (&["quantile_alpha"], "objective", &["reg:quantileerror"]),
+    (&["huber_slope"], "objective", &["reg:pseudohubererror"]),
+    (&["tweedie_variance_power"], "objective", &["reg:tweedie"]),
+    (&["lambdarank_num_pair_per_sample"], "objective", &["rank:ndcg", "rank:map", "rank:pairwise"]),
+    (&["rate_drop", "skip_drop", "one_drop", "sample_type", "normalize_type"], "booster", &["dart"]),
 ];
 
 /// Options of other trainers that have no place here, and why.
@@ -123,16 +166,48 @@ impl Spec {
         )
     }
 
+    pub fn is_whole(name: &str) -> bool {
+        Self::find(name).is_ok_and(|spec| matches!(spec.kind, Kind::Whole(..)))
+    }
+
     /// The value in its one canonical form. `name` is what the user called the option.
     pub fn check(&self, name: &str, value: &Value) -> Result<Value> {
+        let Value::Search(space) = value else { return self.check_one(name, value) };
+        let (least, most) = match *space {
+            Space::Candidates(ref values) if values.is_empty() => {
+                refuse!(Option, "{name} = {value} has no candidates")
+            }
+            Space::Candidates(ref values) => {
+                let values = values.iter().map(|value| self.check_one(name, value));
+                return Ok(Space::Candidates(values.collect::<Result<_>>()?).into());
+            }
+            Space::LogRange(least, _) if least <= 0.0 => {
+                refuse!(Option, "{name} = {value} must start above 0")
+            }
+            Space::Range(least, most) | Space::LogRange(least, most) => (least, most),
+        };
+        self.check_one(name, &least.into()).and(self.check_one(name, &most.into()))?;
+        if least > most {
+            refuse!(Option, "{name} = {value} must give the smaller end first");
+        }
+        Ok(value.clone())
+    }
+
+    fn check_one(&self, name: &str, value: &Value) -> Result<Value> {
         let number =
             |valid: fn(f64) -> bool| value.number().filter(|&x| x.is_finite() && valid(x)).map(Value::Float);
-        let all_text = value.items().iter().all(|item| item.text().is_some());
+        let all_text = |value: &Value| value.items().iter().all(|item| item.text().is_some());
         let checked = match self.kind {
-            Kind::Flag => matches!(value, Value::Bool(_)).then(|| value.clone()),
+            Kind::Flag => match *value {
+                Value::Bool(flag) => Some(flag.into()),
+                Value::Int(int @ (0 | 1)) => Some((int == 1).into()),
+                _ => None,
+            },
             Kind::Column | Kind::Text(_) => value.text().map(Value::from),
-            Kind::Columns => all_text.then(|| Value::List(value.items().to_vec())),
-            Kind::Class => (!matches!(value, Value::List(_) | Value::Map(_))).then(|| value.clone()),
+            Kind::Columns => all_text(value).then(|| Value::List(value.items().to_vec())),
+            Kind::Class => {
+                (!matches!(value, Value::List(_) | Value::Map(_) | Value::Search(_))).then(|| value.clone())
+            }
             Kind::Whole(least, most) => match *value {
                 Value::Int(int) => Some(int),
                 Value::Float(float) if float.fract() == 0.0 => Some(float as i64),
@@ -144,6 +219,21 @@ impl Spec {
             Kind::AboveZero => number(|x| x > 0.0),
             Kind::Share => number(|x| x > 0.0 && x <= 1.0),
             Kind::Part => number(|x| x > 0.0 && x < 1.0),
+            Kind::Chance => number(|x| (0.0..=1.0).contains(&x)),
+            Kind::Power => number(|x| x as f32 > 1.0 && (x as f32) < 2.0),
+            Kind::ShareOrAuto if value.text().is_some_and(|text| text.eq_ignore_ascii_case("auto")) => {
+                Some("auto".into())
+            }
+            Kind::ShareOrAuto => number(|x| (0.01..=1.0).contains(&x)),
+            Kind::Directions => {
+                let is_direction = |entry: &(String, Value)| matches!(entry.1, Value::Int(-1..=1));
+                matches!(value, Value::Map(entries) if entries.iter().all(is_direction))
+                    .then(|| value.clone())
+            }
+            Kind::FeatureSets => {
+                let is_set = |set: &Value| matches!(set, Value::List(_)) && all_text(set);
+                matches!(value, Value::List(sets) if sets.iter().all(is_set)).then(|| value.clone())
+            }
             Kind::OneOf(choices) => {
                 value.text().map(str::to_lowercase).filter(|text| choices.contains(&&**text)).map(Value::Text)
             }
@@ -177,6 +267,11 @@ impl Kind {
             Self::AboveZero => "a number above 0".into(),
             Self::Share => "a number above 0 and at most 1".into(),
             Self::Part => "a number above 0 and below 1".into(),
+            Self::Chance => "a number from 0 to 1".into(),
+            Self::Power => "a number above 1 and below 2".into(),
+            Self::ShareOrAuto => "'auto' or a number from 0.01 to 1".into(),
+            Self::Directions => "a map like {age: 1, price: -1}".into(),
+            Self::FeatureSets => "lists of features like [['a', 'b'], ['c']]".into(),
             Self::OneOf([only]) => format!("'{only}'"),
             Self::OneOf(choices) => format!("one of {}", listed(choices)),
             Self::Objective => format!("one of {}", listed(&Objective::names())),

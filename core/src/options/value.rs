@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Space;
+use crate::Model;
+
 /// The value of an option.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Value {
@@ -19,6 +22,8 @@ pub enum Value {
     List(Vec<Value>),
     /// `{name: value}`.
     Map(Vec<(String, Value)>),
+    /// To be found by a search.
+    Search(Space),
 }
 
 impl Value {
@@ -45,6 +50,7 @@ impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Bool(flag) => write!(f, "{flag}"),
+            Self::Search(space) => write!(f, "{space}"),
             Self::Int(int) => write!(f, "{int}"),
             Self::Float(float) => write!(f, "{float}"),
             Self::Text(text) => write!(f, "'{}'", text.replace('\'', "''")),
@@ -78,6 +84,7 @@ value_from! {
     usize => |int: usize| i64::try_from(int).map_or(Value::Float(int as f64), Value::Int),
     f64 => Value::Float,
     String => Value::Text,
+    Space => Value::Search,
     &str => |text: &str| Value::Text(text.to_owned()),
 }
 
@@ -95,7 +102,10 @@ impl<T: Into<Value>, const N: usize> From<[T; N]> for Value {
 
 /// Named values, not yet checked. [`Params::parse`](crate::Params::parse) checks them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Options(pub(super) Vec<(String, Value)>);
+pub struct Options {
+    pub(super) values: Vec<(String, Value)>,
+    pub(super) init: Option<Model>,
+}
 
 impl Options {
     /// No options.
@@ -106,8 +116,8 @@ impl Options {
     /// Sets an option, replacing any earlier value under that name.
     pub fn set(&mut self, name: impl Into<String>, value: impl Into<Value>) {
         let name = name.into();
-        self.0.retain(|(other, _)| *other != name);
-        self.0.push((name, value.into()));
+        self.values.retain(|(other, _)| *other != name);
+        self.values.push((name, value.into()));
     }
 
     /// [`set`](Self::set), for chaining.
@@ -116,8 +126,18 @@ impl Options {
         self
     }
 
+    /// The name that `init_model` gives, for the caller to look up and pass to [`continuing`](Self::continuing).
+    pub fn init_model_name(&self) -> Option<&str> {
+        self.values.iter().find(|(name, _)| name.eq_ignore_ascii_case("init_model"))?.1.text()
+    }
+
+    /// Has training continue `model`, and inherit its options.
+    pub fn continuing(self, model: Model) -> Self {
+        Self { init: Some(model), ..self }
+    }
+
     /// Appends an option. One that is given twice is refused when the options are checked.
     pub fn push(&mut self, name: impl Into<String>, value: impl Into<Value>) {
-        self.0.push((name.into(), value.into()));
+        self.values.push((name.into(), value.into()));
     }
 }

@@ -20,6 +20,7 @@ impl InputSummary {
         match input.kind {
             Kind::Number(_) => Self::Numbers(Some(vec![FewValues::default()])),
             Kind::Vector { .. } => Self::Numbers(None),
+            Kind::Sparse { .. } | Kind::Margin => Self::Numbers(Some(Vec::new())),
             Kind::Category { .. } => Self::Categories(CategoryCounts::default()),
         }
     }
@@ -100,6 +101,8 @@ pub(super) struct FewValues {
     digests: HashSet<i64>,
     large: LargeValues,
     too_many: bool,
+    /// Rows without a value, while there are not too many values.
+    pub missing: u64,
 }
 
 impl FewValues {
@@ -109,7 +112,10 @@ impl FewValues {
         }
         // A small cache of recent values answers nearly every row without touching the set.
         let mut recent = [MISSING; 1024];
-        for (row, &digest) in numbers.digests(&mut Vec::new()).iter().enumerate() {
+        let mut buffer = Vec::new();
+        let digests = numbers.digests(&mut buffer);
+        self.missing += digests.iter().filter(|&&digest| digest == MISSING).count() as u64;
+        for (row, &digest) in digests.iter().enumerate() {
             let slot = &mut recent[((digest as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54) as usize];
             if (*slot != digest) & (digest != MISSING) {
                 *slot = digest;
@@ -124,6 +130,7 @@ impl FewValues {
 
     fn merge(&mut self, other: Self, max_bin: usize) {
         self.digests.extend(other.digests);
+        self.missing += other.missing;
         self.large.merge(other.large);
         if self.too_many || other.too_many || self.digests.len() > max_bin {
             self.give_up();
@@ -156,6 +163,10 @@ impl CategoryCounts {
 
     pub fn merge(&mut self, other: &Self) {
         other.values.values().zip(&other.counts).for_each(|(value, &count)| self.count(value, count));
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.counts.iter().sum()
     }
 
     fn count(&mut self, value: &[u8], count: u64) {

@@ -9,8 +9,8 @@ use super::features::CategoryCounts;
 use crate::encode::{Categories, Classes, MAX_CLASSES, MAX_LABEL, MAX_WEIGHT, NumberType, Numbers, Target};
 use crate::error::refuse;
 use crate::names::quoted;
-use crate::objective::Objective;
-use crate::{Result, Value};
+use crate::objective::{Domain, Objective};
+use crate::{Error, Result, Value};
 
 /// Integer labels with more than two and at most this many values could be classes or amounts.
 const AMBIGUOUS_UP_TO: usize = 20;
@@ -22,6 +22,8 @@ enum Tally {
     Nan,
     TooLarge,
     Fractional,
+    BadMargin,
+    NullGroup,
     BadWeight,
     PositiveWeight,
 }
@@ -30,6 +32,8 @@ const TALLIES: usize = Tally::PositiveWeight as usize + 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct LabelSummary {
     tallies: [u64; TALLIES],
+    /// For each domain, the rows outside it.
+    outside: [u64; Domain::ALL.len()],
     least: f64,
     greatest: f64,
     /// `None` once there are too many values to be classes.
@@ -40,6 +44,7 @@ impl Default for LabelSummary {
     fn default() -> Self {
         Self {
             tallies: [0; TALLIES],
+            outside: [0; Domain::ALL.len()],
             least: f64::MAX,
             greatest: f64::MIN,
             classes: Some(CategoryCounts::default()),
@@ -61,8 +66,21 @@ impl LabelSummary {
             self.least = values.iter().fold(self.least, |least, &x| if x < least { x } else { least });
             self.greatest =
                 values.iter().fold(self.greatest, |greatest, &x| if x > greatest { x } else { greatest });
+            for (outside, domain) in self.outside.iter_mut().zip(Domain::ALL) {
+                if domain.excludes(self.least) || domain.excludes(self.greatest) {
+                    *outside += values.iter().filter(|&&x| domain.excludes(x)).count() as u64;
+                }
+            }
         }
-        if roles.params.0.objective().is_some_and(|objective| !objective.classifies()) {
+        if let Some(margin) = &roles.margin {
+            let margins = Numbers::read(batch.column(margin.position))?.to_floats();
+            self.tally(Tally::BadMargin, &margins, |x| !(-MAX_LABEL..=MAX_LABEL).contains(&x));
+        }
+        if let Some(group) = &roles.group {
+            self.tallies[Tally::NullGroup as usize] +=
+                batch.column(group.position).logical_null_count() as u64;
+        }
+        if roles.objective().is_some_and(|objective| !objective.classifies()) {
             self.classes = None;
         }
         if let Some(classes) = &mut self.classes {
@@ -87,6 +105,7 @@ impl LabelSummary {
 
     pub fn merge(&mut self, other: &Self) {
         self.tallies.iter_mut().zip(other.tallies).for_each(|(tally, other)| *tally += other);
+        self.outside.iter_mut().zip(other.outside).for_each(|(outside, other)| *outside += other);
         (self.least, self.greatest) = (self.least.min(other.least), self.greatest.max(other.greatest));
         match (&mut self.classes, &other.classes) {
             (Some(classes), Some(others)) => classes.merge(others),
@@ -95,22 +114,41 @@ impl LabelSummary {
         self.classes.take_if(|classes| classes.values.len() > MAX_CLASSES);
     }
 
+    /// Refuses labels outside the `domain` of the objective or metric named `user`.
+    pub fn check_domain(&self, label: &str, domain: Option<Domain>, user: &str) -> Result<()> {
+        match domain.filter(|&domain| self.outside[domain as usize] > 0) {
+            Some(domain) => Err(domain.refusal(&quoted(label), user, self.outside[domain as usize])),
+            None => Ok(()),
+        }
+    }
+
     /// Refuses bad labels and weights, and decides whether the label is a class or a number.
     pub fn target(&self, roles: &Roles) -> Result<Target> {
         self.check(roles)?;
         let data_type: DataType = roles.label_type.parse()?;
-        let classes =
-            if self.classifies(roles, &data_type)? { Some(self.classes(roles, &data_type)?) } else { None };
-        if classes.is_none() && roles.params.0.has("positive_class") {
+        let earlier = roles.params.init.as_ref().map(|model| &model.contents().target);
+        let classes = match (self.classifies(roles, &data_type)?, earlier) {
+            (true, Some(earlier)) => earlier.classes.clone(),
+            (true, None) => Some(self.classes(roles, &data_type)?),
+            (false, _) => None,
+        };
+        if let Some(objective) = roles.objective() {
+            self.check_domain(&roles.label.name, objective.domain(), objective.name())?;
+        }
+        if classes.is_none() && roles.params.given.has("positive_class") {
             refuse!(Option, "positive_class needs a label of two classes, and this is a regression");
         }
         let nearest_zero = if self.least > 0.0 { self.least } else { self.greatest.min(0.0) };
-        let is_narrow = classes.is_none() && self.greatest - self.least < nearest_zero.abs() / 16.0;
+        let can_shift = classes.is_none()
+            && roles.margin.is_none()
+            && roles.objective().is_none_or(Objective::ignores_shifts);
+        let is_narrow = can_shift && self.greatest - self.least < nearest_zero.abs() / 16.0;
         Ok(Target {
             label: roles.label.name.clone(),
             weight: roles.weight.as_ref().map(|weight| weight.name.clone()),
+            group: roles.group.as_ref().map(|group| group.name.clone()),
             classes,
-            center: if is_narrow { nearest_zero } else { 0.0 },
+            center: earlier.map_or(if is_narrow { nearest_zero } else { 0.0 }, |earlier| earlier.center),
         })
     }
 
@@ -122,17 +160,30 @@ impl LabelSummary {
                 0 => ("NULL", format!("{label} IS NOT NULL")),
                 _ => ("NULL or NaN", format!("NOT isnan({label})")),
             };
-            return Err(bad_rows("label", &label, what, nulls + nans, &clause));
+            return Err(Error::bad_rows("label", &label, what, nulls + nans, &clause));
         } else if self.count(Tally::TooLarge) > 0 {
             let (what, clause) =
                 (format!("infinite or beyond {MAX_LABEL:e}"), format!("abs({label}) <= {MAX_LABEL:e}"));
-            return Err(bad_rows("label", &label, &what, self.count(Tally::TooLarge), &clause));
+            return Err(Error::bad_rows("label", &label, &what, self.count(Tally::TooLarge), &clause));
+        }
+        if let Some(group) = roles.group.as_ref().filter(|_| self.count(Tally::NullGroup) > 0) {
+            let (name, rows) = (quoted(&group.name), self.count(Tally::NullGroup));
+            return Err(Error::bad_rows("group", &name, "NULL", rows, &format!("{name} IS NOT NULL")));
+        } else if let Some(margin) = roles.margin.as_ref().filter(|_| self.count(Tally::BadMargin) > 0) {
+            let (name, rows) = (quoted(&margin.name), self.count(Tally::BadMargin));
+            return Err(Error::bad_rows(
+                "base margin",
+                &name,
+                "NULL, NaN or infinite",
+                rows,
+                &format!("abs({name}) <= {MAX_LABEL:e}"),
+            ));
         }
         let Some(weight) = roles.weight.as_ref().map(|weight| quoted(&weight.name)) else { return Ok(()) };
         if self.count(Tally::BadWeight) > 0 {
             let what = format!("NULL, NaN, negative or beyond {MAX_WEIGHT:e}");
             let clause = format!("{weight} BETWEEN 0 AND {MAX_WEIGHT:e}");
-            return Err(bad_rows("weight", &weight, &what, self.count(Tally::BadWeight), &clause));
+            return Err(Error::bad_rows("weight", &weight, &what, self.count(Tally::BadWeight), &clause));
         } else if self.count(Tally::PositiveWeight) == 0 {
             refuse!(Data, "the weight {weight} is 0 in every row");
         }
@@ -144,7 +195,7 @@ impl LabelSummary {
         let is_text = Categories::is_text(data_type);
         let values = self.classes.as_ref().map_or(usize::MAX, |classes| classes.values.len());
         let is_integer = NumberType::of(data_type).is_some_and(|number| number.scale == Some(0));
-        Ok(match roles.params.0.objective() {
+        Ok(match roles.objective() {
             Some(objective) if is_text && !objective.classifies() => {
                 refuse!(
                     Option,
@@ -177,13 +228,13 @@ impl LabelSummary {
             String::from_utf8_lossy(name).parse::<f64>().ok().filter(|_| !is_text).unwrap_or(0.0)
         };
         names.sort_by(|a, b| number(a).total_cmp(&number(b)).then(a.cmp(b)));
-        let objective = roles.params.0.objective();
+        let objective = roles.objective();
         if names.len() == 1 {
             let only = Classes::new(data_type, names.into_iter().collect(), false).text(0);
             refuse!(Data, "the label {label} is {only} in every row, and classification needs two classes");
         } else if names.len() > 2 && objective == Some(Objective::Logistic) {
             let instead = if self.count(Tally::Fractional) > 0 && !is_text {
-                "a regression"
+                "'reg:logistic'"
             } else {
                 "'multi:softprob'"
             };
@@ -193,7 +244,7 @@ impl LabelSummary {
                 names.len()
             );
         }
-        let Some(positive) = roles.params.0.0.get("positive_class") else {
+        let Some(positive) = roles.params.given.0.get("positive_class") else {
             return Ok(Classes::new(data_type, names.iter().collect(), names.len() == 2 && !is_text));
         };
         if names.len() > 2 {
@@ -216,11 +267,4 @@ impl LabelSummary {
             ),
         }
     }
-}
-
-fn bad_rows(role: &str, name: &str, what: &str, rows: u64, clause: &str) -> crate::Error {
-    let (plural, them) = if rows == 1 { ("", "it") } else { ("s", "them") };
-    crate::Error::Data(format!(
-        "the {role} {name} is {what} in {rows} row{plural}; drop {them} with WHERE {clause}"
-    ))
 }

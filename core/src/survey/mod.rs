@@ -2,25 +2,36 @@
 //! not depend on the order of the rows, or on how they are split into batches or among machines.
 
 mod features;
+mod hashes;
+mod hints;
+mod keys;
 mod labels;
 mod roles;
 mod sample;
+mod sparse_bins;
 mod summary;
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::Schema;
 
 use features::InputSummary;
+pub(crate) use hashes::{RowHashes, group_hashes};
+use keys::{KeyPart, PARTS, part_of};
 pub(crate) use labels::LabelSummary;
-pub(crate) use roles::{Roles, RowHashes, slices};
+use roles::Read;
+pub(crate) use roles::{Role, Roles, slices};
 use sample::RowSample;
 pub use summary::{Census, Encoding, Summary};
 
 use crate::dataset::DatasetBuilder;
+use crate::encode::{Entries, Kind, MAX_KEYS};
+use crate::error::refuse;
 use crate::memory::Reservation;
+use crate::names::quoted;
 use crate::sync::{lock, unwrap_lock};
 use crate::{DataParams, Memory, Result};
 
@@ -29,9 +40,12 @@ pub struct Survey {
     roles: Roles,
     /// Each part has its own lock, so threads pass through them one behind the other.
     inputs: Vec<Mutex<InputSummary>>,
+    /// By input; empty unless it is sparse.
+    keys: Vec<Vec<Mutex<KeyPart>>>,
     labels: Mutex<LabelSummary>,
     sample: Mutex<RowSample>,
     census: Mutex<Census>,
+    training_rows: AtomicU64,
     /// Category counts grow with the data, so a refusal is an error.
     counts_memory: Mutex<(usize, Reservation)>,
     /// The sample is small and bounded. If the pool refuses it, the pass goes on, to end with an
@@ -43,10 +57,17 @@ impl Survey {
     /// Finds the columns that `params` names in `schema`. Every other column is a feature.
     pub fn new(schema: &Schema, params: &DataParams, memory: &Memory) -> Result<Self> {
         let roles = Roles::new(schema, params)?;
+        let parts = |kind| if let Kind::Sparse { .. } = kind { PARTS } else { 0 };
         Ok(Self {
+            keys: roles
+                .inputs
+                .iter()
+                .map(|input| (0..parts(input.kind)).map(|_| Mutex::default()).collect())
+                .collect(),
+            training_rows: AtomicU64::new(0),
             inputs: roles.inputs.iter().map(|input| Mutex::new(InputSummary::new(input))).collect(),
             labels: Mutex::default(),
-            sample: Mutex::new(RowSample::new(roles.inputs.len(), params.max_bin())),
+            sample: Mutex::new(RowSample::new(&roles.inputs, params.max_bin())),
             census: Mutex::default(),
             counts_memory: Mutex::new((0, memory.nothing())),
             sample_memory: Mutex::new(memory.nothing()),
@@ -71,7 +92,7 @@ impl Survey {
 
     /// Rows that are only for validation have no say in bins and vocabularies.
     fn add_rows(&self, batch: &RecordBatch, for_validation: bool) -> Result<()> {
-        let (cells, hashes) = self.roles.read(batch)?;
+        let Read { cells, sparse, hashes, entries } = self.roles.read(batch)?;
         let mut grown = 0;
         for ((summary, input), cells) in self.inputs.iter().zip(&self.roles.inputs).zip(&cells) {
             let Some(cells) = cells else { continue };
@@ -82,23 +103,56 @@ impl Survey {
             }
         }
         if !for_validation {
+            self.training_rows.fetch_add(hashes.len() as u64, Ordering::Relaxed);
+            let inputs = (0..self.keys.len()).filter(|&input| !self.keys[input].is_empty());
+            for (input, entries) in inputs.zip(&sparse) {
+                grown += self.add_keys(input, entries)?;
+            }
             let mut sample = lock(&self.sample);
-            sample.add(&hashes, &cells);
+            sample.add(&hashes, &cells, &sparse);
             lock(&self.sample_memory).try_resize(sample.heap_bytes());
         }
         lock(&self.labels).add(&self.roles, batch)?;
-        lock(&self.census).count(&hashes);
+        lock(&self.census).count(&hashes, entries);
         let (bytes, reservation) = &mut *lock(&self.counts_memory);
         *bytes += grown;
-        reservation.resize(*bytes, "counting the categories read so far")
+        reservation.resize(*bytes, "counting the categories and keys read so far")
     }
 
-    /// A hash of each row that is equal for rows that training cannot tell apart. Rows with equal
+    /// Returns by how many bytes the counts have grown.
+    fn add_keys(&self, input: usize, entries: &Entries) -> Result<usize> {
+        let mut dealt = [(); PARTS].map(|()| Vec::with_capacity(entries.all.len() / PARTS * 5 / 4));
+        entries
+            .all
+            .iter()
+            .filter(|entry| entry.value != 0.0)
+            .for_each(|&entry| dealt[part_of(entry.key)].push(entry));
+        let (mut grown, mut keys) = (0, 0);
+        for (part, mine) in self.keys[input].iter().zip(dealt) {
+            let mut part = lock(part);
+            let before = part.heap_bytes();
+            part.add(entries, &mine, self.roles.params.max_bin());
+            (grown, keys) = (grown + part.heap_bytes() - before, keys + part.keys.len());
+        }
+        if keys > MAX_KEYS {
+            refuse!(
+                Data,
+                "{} has more than {MAX_KEYS} distinct keys, which is the limit",
+                quoted(self.roles.inputs[input].name())
+            );
+        }
+        Ok(grown)
+    }
+
+    /// A hash of each row's group or, without groups, of its content. Rows with equal
     /// hashes must be given to the same [`DatasetBuilder`].
     pub fn row_hashes(&self, batch: &RecordBatch) -> Result<Vec<u64>> {
         self.roles.check(batch)?;
+        if let Some(group) = &self.roles.group {
+            return group_hashes(batch.column(group.position));
+        }
         slices(batch)
-            .map(|batch| Ok(self.roles.read(&batch)?.1))
+            .map(|batch| Ok(self.roles.read(&batch)?.hashes))
             .collect::<Result<Vec<_>>>()
             .map(|parts| parts.concat())
     }
@@ -108,6 +162,8 @@ impl Survey {
         Summary {
             roles: self.roles,
             inputs: self.inputs.into_iter().map(unwrap_lock).collect(),
+            keys: self.keys.into_iter().map(|parts| parts.into_iter().map(unwrap_lock).collect()).collect(),
+            training_rows: self.training_rows.into_inner(),
             labels: unwrap_lock(self.labels),
             sample: unwrap_lock(self.sample).compacted(),
             census: unwrap_lock(self.census),

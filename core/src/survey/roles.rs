@@ -1,16 +1,17 @@
-//! Which column of the input plays which part, and the hash of a row's content.
+//! Which column of the input plays which part.
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema};
+use arrow::row::{RowConverter, SortField};
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::encode::{Categories, Cells, Input, MISSING, Numbers, Target};
+use super::RowHashes;
+use crate::encode::{Cells, Entries, Input, Kind, Target};
 use crate::error::refuse;
-use crate::kernels::vectorized;
-use crate::names::{quoted, require_column};
-use crate::random::{derive, scramble};
-use crate::{DataParams, Result};
+use crate::names::{find_column, quoted, require_column};
+use crate::objective::Objective;
+use crate::{DataParams, Model, Result};
 
 /// Cuts a batch into pieces whose columns stay in cache while they are worked on.
 pub(crate) fn slices(batch: &RecordBatch) -> impl Iterator<Item = RecordBatch> {
@@ -34,8 +35,21 @@ pub(crate) struct Roles {
     pub label_type: String,
     pub weight: Option<Role>,
     pub validation: Option<Role>,
+    pub group: Option<Role>,
+    /// It is among the inputs too, since prediction needs it.
+    pub margin: Option<Role>,
     /// For each column of a batch.
     scales: Vec<Scale>,
+}
+
+/// What a survey reads from one batch.
+pub(super) struct Read {
+    /// By input.
+    pub cells: Vec<Option<Vec<Cells>>>,
+    /// For each sparse input.
+    pub sparse: Vec<Entries>,
+    pub hashes: Vec<u64>,
+    pub entries: u64,
 }
 
 /// How a column writes its numbers.
@@ -49,7 +63,15 @@ enum Scale {
 
 impl Roles {
     pub fn new(schema: &Schema, params: &DataParams) -> Result<Self> {
-        let given = params.with_defaults();
+        let mut given = params.with_defaults();
+        let has_role = |column: &str| {
+            given.0.values().any(|value| value.items().iter().any(|item| item.text() == Some(column)))
+        };
+        if let Some(position) =
+            find_column(schema, "qid")?.filter(|&position| !has_role(schema.field(position).name()))
+        {
+            given.default_to("group", schema.field(position).name().as_str());
+        }
         let mut taken = HashSet::new();
         let mut role = |role: &str, fits: fn(&DataType) -> bool, expected: &str| {
             let Some(name) = given.text(role) else { return Ok(None) };
@@ -71,6 +93,19 @@ impl Roles {
             .expect("it has a default");
         let weight = role("weight", Target::can_be_weight, "a number")?;
         let validation = role("validation", |data_type| data_type == &DataType::Boolean, "a boolean")?;
+        let margin = role("base_margin", Target::can_be_weight, "a number")?;
+        let is_key =
+            |data_type: &DataType| RowConverter::supports_fields(&[SortField::new(data_type.clone())]);
+        let group = role("group", is_key, "of a type that can be compared")?;
+        if let Some(objective) =
+            params.given.objective().filter(|objective| objective.ranks() && group.is_none())
+        {
+            refuse!(
+                Option,
+                "'{}' needs groups: give group = 'column', or name that column qid",
+                objective.name()
+            );
+        }
 
         let categorical = given.texts("categorical").map(|name| require_column(schema, name, "categorical"));
         let categorical = categorical.collect::<Result<HashSet<_>>>()?;
@@ -81,22 +116,46 @@ impl Roles {
                 quoted(schema.field(position).name())
             );
         }
-        let positions =
-            Vec::from_iter((0..schema.fields().len()).filter(|position| !taken.contains(position)));
-        let inputs = positions
-            .iter()
-            .map(|position| Input::of(schema.field(*position), categorical.contains(position)));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let is_margin = |position: usize| margin.as_ref().is_some_and(|margin| margin.position == position);
+        let mut positions =
+            Vec::from_iter((0..schema.fields().len()).filter(|&at| !taken.contains(&at) || is_margin(at)));
+        let input = |&position: &usize| match is_margin(position) {
+            true => Ok(Input { name: schema.field(position).name().clone(), kind: Kind::Margin }),
+            false => Input::of(schema.field(position), categorical.contains(&position)),
+        };
+        let inputs = match &params.init {
+            None => positions.iter().map(input).collect::<Result<Vec<_>>>()?,
+            Some(model) => {
+                positions = positions_for(model, schema, &positions, is_margin)?;
+                model.inputs().to_vec()
+            }
+        };
         let mut names = HashSet::new();
         if let Some(input) = inputs.iter().find(|input| !names.insert(input.name())) {
             refuse!(Column, "two features are named {}: rename one with AS", quoted(input.name()));
-        } else if inputs.is_empty() {
+        } else if inputs.iter().all(|input| input.kind == Kind::Margin) {
             refuse!(Column, "the input has no feature columns");
         }
         drop(names);
         let label_type = schema.field(label.position).data_type().to_string();
         let scales = schema.fields().iter().map(|field| scale_of(field.data_type())).collect();
-        Ok(Self { params: params.clone(), inputs, positions, label, label_type, weight, validation, scales })
+        Ok(Self {
+            params: params.clone(),
+            inputs,
+            positions,
+            label,
+            label_type,
+            weight,
+            validation,
+            group,
+            margin,
+            scales,
+        })
+    }
+
+    /// The objective, unless the label's values decide it.
+    pub fn objective(&self) -> Option<Objective> {
+        self.params.given.objective().or(self.group.as_ref().map(|_| Objective::RankNdcg))
     }
 
     /// The scale of an input's numbers, unless they are floats.
@@ -120,10 +179,13 @@ impl Roles {
             fields.iter().zip(&self.scales).map(|(field, &scale)| scale_of(field.data_type()) == scale),
         );
         for (input, &position) in self.inputs.iter().zip(&self.positions) {
-            let categorical = matches!(input.kind, crate::encode::Kind::Category { .. });
-            fits[position] &= Input::of(&fields[position], categorical).is_ok_and(|found| {
-                std::mem::discriminant(&found.kind) == std::mem::discriminant(&input.kind)
-            });
+            let data_type = fields[position].data_type();
+            fits[position] &= match input.kind {
+                // The width may not be known yet.
+                Kind::Vector { .. } => Input::of(&fields[position], false)
+                    .is_ok_and(|found| matches!(found.kind, Kind::Vector { .. })),
+                _ => input.check(data_type).is_ok(),
+            };
         }
         self.weight.iter().chain([&self.label]).for_each(|role| fits[role.position] &= is_flat(role));
         self.validation
@@ -158,11 +220,9 @@ impl Roles {
         Ok(Some(flags.clone()))
     }
 
-    /// The cells of each input, and the hash of each row.
-    #[expect(clippy::type_complexity)]
-    pub fn read(&self, batch: &RecordBatch) -> Result<(Vec<Option<Vec<Cells>>>, Vec<u64>)> {
+    pub(super) fn read(&self, batch: &RecordBatch) -> Result<Read> {
         let mut hashes = RowHashes::new(batch.num_rows());
-        let mut inputs = Vec::with_capacity(self.inputs.len());
+        let (mut cells, mut sparse) = (Vec::with_capacity(self.inputs.len()), Vec::new());
         for (number, (input, &position)) in self.inputs.iter().zip(&self.positions).enumerate() {
             let features = input.read(batch.column(position))?;
             features
@@ -170,56 +230,43 @@ impl Roles {
                 .flatten()
                 .enumerate()
                 .for_each(|(element, cells)| hashes.add(number, element, cells));
-            inputs.push(features);
+            cells.push(features);
+            if let Kind::Sparse { .. } = input.kind {
+                sparse.push(Entries::read(input.name(), batch.column(position))?);
+                hashes.add_entries(number, &sparse[sparse.len() - 1]);
+            }
         }
-        Ok((inputs, hashes.finish(self, batch)?))
+        Ok(Read { cells, sparse, entries: hashes.entries, hashes: hashes.finish(self, batch)? })
     }
+}
+
+/// Where the inputs of a model that is being continued stand. They must be exactly the `offered` columns.
+fn positions_for(
+    model: &Model,
+    schema: &Schema,
+    offered: &[usize],
+    is_margin: impl Fn(usize) -> bool,
+) -> Result<Vec<usize>> {
+    let positions = model.find_inputs(schema)?;
+    let (offered_set, wanted): (HashSet<_>, HashSet<_>) =
+        (offered.iter().copied().collect(), positions.iter().copied().collect());
+    for (input, &position) in model.inputs().iter().zip(&positions) {
+        input.check(schema.field(position).data_type())?;
+        if !offered_set.contains(&position) || is_margin(position) != (input.kind == Kind::Margin) {
+            refuse!(Column, "{} has another role than it had in init_model", quoted(input.name()));
+        }
+    }
+    if let Some(&extra) = offered.iter().find(|position| !wanted.contains(*position)) {
+        refuse!(
+            Column,
+            "{} is not a feature of init_model: leave it out",
+            quoted(schema.field(extra).name())
+        );
+    }
+    Ok(positions)
 }
 
 fn scale_of(data_type: &DataType) -> Scale {
     Input::number_type(data_type)
         .map_or(Scale::NoNumbers, |number| number.scale.map_or(Scale::Floats, Scale::Exact))
-}
-
-/// A row's hash is a sum over its cells. A missing cell adds nothing, so a NULL list can be hashed
-/// before the length of the others is known.
-pub(crate) struct RowHashes {
-    sums: Vec<u64>,
-    buffer: Vec<i64>,
-}
-
-impl RowHashes {
-    pub fn new(rows: usize) -> Self {
-        Self { sums: vec![0; rows], buffer: Vec::new() }
-    }
-
-    pub fn add(&mut self, input: usize, element: usize, cells: &Cells) {
-        let (salt, digests) = (derive(input as u64, element as u64), cells.digests(&mut self.buffer));
-        vectorized(
-            #[inline(always)]
-            || {
-                for (sum, &digest) in self.sums.iter_mut().zip(digests) {
-                    *sum =
-                        sum.wrapping_add(if digest == MISSING { 0 } else { scramble(digest as u64 ^ salt) });
-                }
-            },
-        );
-    }
-
-    /// Adds the columns that are not features.
-    pub fn finish(mut self, roles: &Roles, batch: &RecordBatch) -> Result<Vec<u64>> {
-        for (number, role) in [Some(&roles.label), roles.weight.as_ref()].into_iter().flatten().enumerate() {
-            let column = batch.column(role.position);
-            let cells = match Categories::is_text(column.data_type()) {
-                true => Cells::Categories(Categories::read(column)?),
-                false => Cells::Numbers(Numbers::read(column)?),
-            };
-            self.add(usize::MAX, number, &cells);
-        }
-        // A training row keeps the hash that it would have without a validation column.
-        for row in roles.validation_flags(batch)?.iter().flat_map(|flags| flags.values().set_indices()) {
-            self.sums[row] = derive(self.sums[row], 1);
-        }
-        Ok(self.sums)
-    }
 }

@@ -1,12 +1,17 @@
 //! The distinct rows with the smallest hashes, and how often each occurs: a random sample that is
 //! the same in whatever order the rows come.
 
+use std::collections::BTreeMap;
+
 use arrow::datatypes::i256;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::features::LargeValues;
-use crate::encode::{Cells, MISSING};
+use crate::encode::{Cells, Entries, Input, Kind, MISSING};
+
+/// A row's keys and values in one sparse column.
+type SparseRow = Box<[(i64, f64)]>;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct RowSample {
@@ -16,30 +21,43 @@ pub(super) struct RowSample {
     /// By input and element, the digests of numbers. Rows past a column's end are missing.
     columns: Vec<Vec<Vec<i64>>>,
     large: LargeValues,
+    /// By the number of each sparse input.
+    sparse: BTreeMap<usize, Vec<SparseRow>>,
     /// No row with a greater hash can be in the sample.
     ceiling: u64,
     max_bin: usize,
 }
 
 impl RowSample {
-    pub fn new(inputs: usize, max_bin: usize) -> Self {
+    pub fn new(inputs: &[Input], max_bin: usize) -> Self {
         let (places, counts, large) = Default::default();
-        Self { places, counts, columns: vec![Vec::new(); inputs], large, ceiling: u64::MAX, max_bin }
+        let sparse = (0..inputs.len()).filter(|&number| matches!(inputs[number].kind, Kind::Sparse { .. }));
+        let sparse = sparse.map(|number| (number, Vec::new())).collect();
+        Self {
+            places,
+            counts,
+            columns: vec![Vec::new(); inputs.len()],
+            large,
+            sparse,
+            ceiling: u64::MAX,
+            max_bin,
+        }
     }
 
     /// 128 rows a bin, or down to 32 for wide data. It can only fall as vectors' widths become known.
     fn size(&self) -> usize {
-        let features: usize = self.columns.iter().map(Vec::len).sum();
+        let features = self.columns.iter().map(Vec::len).sum::<usize>() + 128 * self.sparse.len();
         let bins = self.max_bin.clamp(256, 2048);
         ((2 << 20) / features.max(1)).clamp(32 * bins, 128 * bins)
     }
 
     pub fn heap_bytes(&self) -> usize {
         let cells: usize = self.columns.iter().flatten().map(Vec::capacity).sum();
-        (cells + self.counts.capacity()) * 8 + self.places.allocation_size()
+        let entries: usize = self.sparse.values().flatten().map(|row| row.len() + 1).sum();
+        (cells + 2 * entries + self.counts.capacity()) * 8 + self.places.allocation_size()
     }
 
-    pub fn add(&mut self, hashes: &[u64], inputs: &[Option<Vec<Cells>>]) {
+    pub fn add(&mut self, hashes: &[u64], inputs: &[Option<Vec<Cells>>], sparse: &[Entries]) {
         let known = self.counts.len();
         let new_rows = self.admit(hashes.iter().map(|&hash| (hash, 1)));
         for (columns, features) in self.columns.iter_mut().zip(inputs) {
@@ -48,6 +66,14 @@ impl RowSample {
                 column_of(columns, element, known).extend(new_rows.iter().map(|&row| numbers.digest(row)));
                 new_rows.iter().for_each(|&row| self.large.note(numbers, row));
             }
+        }
+        for (rows, Entries { all, .. }) in self.sparse.values_mut().zip(sparse) {
+            rows.extend(new_rows.iter().map(|&row| {
+                let entries = all[all.partition_point(|entry| (entry.row as usize) < row)..].iter();
+                let entries =
+                    entries.take_while(|entry| entry.row as usize == row).filter(|entry| entry.value != 0.0);
+                entries.map(|entry| (entry.key, entry.value)).collect()
+            }));
         }
         if self.counts.len() >= self.size() * 3 / 2 {
             self.compact();
@@ -63,6 +89,9 @@ impl RowSample {
                 let digests = new_rows.iter().map(|&row| other.get(row).copied().unwrap_or(MISSING));
                 column_of(columns, element, known).extend(digests);
             }
+        }
+        for (rows, mut others) in self.sparse.values_mut().zip(other.sparse.into_values()) {
+            rows.extend(new_rows.iter().map(|&row| std::mem::take(&mut others[row])));
         }
         self.large.merge(other.large);
         self.compact();
@@ -102,11 +131,35 @@ impl RowSample {
             kept.iter().enumerate().for_each(|(place, &old)| column[place] = column[old]);
             column.truncate(kept.len());
         }
+        for rows in self.sparse.values_mut() {
+            *rows = kept.iter().map(|&old| std::mem::take(&mut rows[old])).collect();
+        }
     }
 
     pub fn compacted(mut self) -> Self {
         self.compact();
         self
+    }
+
+    /// How many rows the sample stands for, and a sparse input's (key, value, rows) by key.
+    pub fn entries(&self, input: usize) -> (u64, Vec<(i64, f64, u64)>) {
+        let rows = self.sparse[&input].iter().zip(&self.counts);
+        let mut entries = Vec::from_iter(
+            rows.flat_map(|(row, &count)| row.iter().map(move |&(key, value)| (key, value, count))),
+        );
+        entries.sort_unstable_by_key(|entry| entry.0);
+        (self.counts.iter().sum(), entries)
+    }
+
+    /// Whether an integer input numbers `rows` rows: no value repeats, and they lie close together.
+    pub fn counts_rows(&self, input: usize, rows: u64) -> bool {
+        let digests = self.columns[input].first().map_or(&[][..], Vec::as_slice);
+        let span = digests
+            .iter()
+            .max()
+            .zip(digests.iter().min())
+            .map_or(u64::MAX, |(most, least)| most.abs_diff(*least));
+        (rows / 2..4 * rows).contains(&span) && self.sorted(input, 0).iter().all(|value| value.1 == 1)
     }
 
     /// A feature's distinct values in order, with their counts.

@@ -1,13 +1,17 @@
 //! A finished survey, and the encoding that follows from it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::features::InputSummary;
+use super::keys::KeyPart;
 use super::sample::RowSample;
+use super::sparse_bins::SparseFindings;
 use super::{LabelSummary, Roles};
+use crate::dataset::Listing;
 use crate::encode::{Binning, Cuts, Encoder, Kind, MAX_FEATURES, Target};
 use crate::error::refuse;
 use crate::random::scramble;
@@ -18,17 +22,20 @@ use crate::{DataParams, Result};
 pub struct Census {
     /// How many rows there are.
     pub rows: u64,
+    /// Of the sparse columns.
+    pub(crate) entries: u64,
     checksum: u64,
 }
 
 impl Census {
-    pub(crate) fn count(&mut self, hashes: &[u64]) {
+    pub(crate) fn count(&mut self, hashes: &[u64], entries: u64) {
         let checksum = hashes.iter().fold(0u64, |sum, &hash| sum.wrapping_add(scramble(hash)));
-        self.merge(Self { rows: hashes.len() as u64, checksum });
+        self.merge(Self { rows: hashes.len() as u64, entries, checksum });
     }
 
     fn merge(&mut self, other: Self) {
         self.rows += other.rows;
+        self.entries += other.entries;
         self.checksum = self.checksum.wrapping_add(other.checksum);
     }
 }
@@ -38,9 +45,13 @@ impl Census {
 pub struct Summary {
     pub(super) roles: Roles,
     pub(super) inputs: Vec<InputSummary>,
+    /// By input; empty unless it is sparse.
+    pub(super) keys: Vec<Vec<KeyPart>>,
     pub(super) labels: LabelSummary,
     pub(super) sample: RowSample,
     pub(super) census: Census,
+    /// The rows that are not marked for validation.
+    pub(super) training_rows: u64,
 }
 
 /// How rows become bins and labels. Every shard of one dataset has the same encoding.
@@ -48,8 +59,11 @@ pub struct Summary {
 pub struct Encoding {
     pub(crate) roles: Arc<Roles>,
     pub(crate) encoder: Arc<Encoder>,
+    pub(crate) listing: Arc<Listing>,
     pub(crate) target: Arc<Target>,
+    pub(crate) labels: Arc<LabelSummary>,
     pub(crate) census: Census,
+    pub(crate) hints: Vec<String>,
 }
 
 impl Encoding {
@@ -72,12 +86,17 @@ impl Summary {
 
     /// Takes in the summary of other rows of the same input.
     pub fn merge(&mut self, other: Self) -> Result<()> {
+        let max_bin = self.roles.params.max_bin();
         for ((summary, other), input) in self.inputs.iter_mut().zip(other.inputs).zip(&self.roles.inputs) {
-            summary.merge(other, input, self.roles.params.max_bin())?;
+            summary.merge(other, input, max_bin)?;
+        }
+        for (parts, others) in self.keys.iter_mut().zip(other.keys).filter(|(parts, _)| !parts.is_empty()) {
+            parts.par_iter_mut().zip(others).for_each(|(part, other)| part.merge(other, max_bin));
         }
         self.labels.merge(&other.labels);
         self.sample.merge(other.sample);
         self.census.merge(other.census);
+        self.training_rows += other.training_rows;
         Ok(())
     }
 
@@ -87,26 +106,67 @@ impl Summary {
             refuse!(Data, "the input has no rows to train on");
         }
         let target = self.labels.target(&self.roles)?;
-        let mut inputs = self.roles.inputs.clone();
-        for (input, summary) in inputs.iter_mut().zip(&self.inputs) {
-            if let (Kind::Vector { width, .. }, InputSummary::Numbers(features)) = (&mut input.kind, summary)
-            {
-                *width = features.as_ref().map_or(0, Vec::len);
+        let (mut encoder, rows_with) = self.encoder()?;
+        if let Some(model) = &self.roles.params.init {
+            model.widen(&mut encoder, self.roles.params.max_bin(), self.roles.params.max_categories())?;
+        }
+        Ok(Encoding {
+            hints: self.hints(),
+            listing: Arc::new(Listing::new(&encoder, &rows_with, self.training_rows)?),
+            roles: Arc::new(self.roles),
+            encoder: Arc::new(encoder),
+            target: Arc::new(target),
+            labels: Arc::new(self.labels),
+            census: self.census,
+        })
+    }
+
+    /// Also returns, for each feature of a sparse column, how many rows have it.
+    fn encoder(&self) -> Result<(Encoder, Vec<(u32, u64)>)> {
+        let earlier = self.roles.params.init.as_ref().map(|model| &model.contents().encoder);
+        let mut encoder =
+            Encoder { inputs: self.roles.inputs.clone(), keys: BTreeMap::new(), features: Vec::new() };
+        let mut findings = BTreeMap::new();
+        for (number, input) in encoder.inputs.iter_mut().enumerate() {
+            match (&mut input.kind, &self.inputs[number]) {
+                (Kind::Vector { width, .. }, InputSummary::Numbers(Some(features))) => {
+                    *width = features.len()
+                }
+                (Kind::Sparse { keys: kind, width, .. }, _) => {
+                    let (sampled_rows, sample) = self.sample.entries(number);
+                    let parts = &self.keys[number];
+                    let found =
+                        SparseFindings { kind: *kind, parts, rows: self.training_rows, sampled_rows, sample };
+                    let keys = found.keys(earlier.and_then(|earlier| earlier.keys.get(&number)));
+                    *width = keys.len();
+                    encoder.keys.insert(number, keys);
+                    findings.insert(number, found);
+                }
+                _ => {}
             }
         }
-        let places = inputs
-            .iter()
-            .enumerate()
-            .flat_map(|(number, input)| (0..input.width()).map(move |element| (number, element)));
-        let places = Vec::from_iter(places);
+        let places = encoder.inputs.iter().enumerate();
+        let places = Vec::from_iter(
+            places.flat_map(|(number, input)| (0..input.width()).map(move |element| (number, element))),
+        );
+        let dense = places.len() - encoder.keys.values().map(|keys| keys.len()).sum::<usize>();
         if places.is_empty() {
-            refuse!(Data, "the input has no features: its lists are all NULL or empty");
-        } else if places.len() > MAX_FEATURES {
-            refuse!(Data, "the input has {} features, and the limit is {MAX_FEATURES}", places.len());
+            refuse!(Data, "the input has no features: its lists and maps are all NULL or empty");
+        } else if dense > MAX_FEATURES {
+            refuse!(Data, "the input has {dense} dense features, and the limit is {MAX_FEATURES}");
         }
-        let features = places.into_par_iter().map(|(input, element)| self.binning(input, element)).collect();
-        let encoder = Arc::new(Encoder { inputs, features });
-        Ok(Encoding { roles: Arc::new(self.roles), encoder, target: Arc::new(target), census: self.census })
+        let key = |&(input, element): &(usize, usize)| {
+            Some((findings.get(&input)?, encoder.keys[&input].key(element)))
+        };
+        let binning = |place| match key(place) {
+            Some((found, key)) => Binning::Numbers(found.cuts(key, self.roles.params.max_bin())),
+            None => self.binning(place.0, place.1),
+        };
+        let rows_with =
+            |(feature, place)| key(place).map(|(found, key)| (feature as u32, found.rows_with(key)));
+        let rows_with = places.par_iter().enumerate().filter_map(rows_with).collect();
+        encoder.features = places.par_iter().map(binning).collect();
+        Ok((encoder, rows_with))
     }
 
     fn binning(&self, input: usize, element: usize) -> Binning {

@@ -1,10 +1,15 @@
 //! Tests of `bowyer-core` through its public interface.
 
+mod booster;
 mod data_rules;
 mod model_file;
+mod objectives;
 mod options;
 mod peers;
+mod ranking;
 mod reference;
 mod same_bits;
+mod search;
+mod sparse;
 mod stopping;
 mod support;

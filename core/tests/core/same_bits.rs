@@ -3,7 +3,7 @@
 use arrow::array::{BooleanArray, RecordBatch};
 use bowyer_core::{
     Command, DatasetBuilder, Error, Hooks, Memory, Model, Options, Params, Reply, Result, Shard, Shards,
-    Survey, VectorPath, train_on,
+    Space, Survey, Value, VectorPath, train_on,
 };
 
 use crate::support::*;
@@ -173,4 +173,86 @@ fn validation_rows_have_no_say_in_the_model() {
     let model = fit(&marked, &options.clone().with("validation", "held"));
     assert_eq!(margins(&model, &table), margins(&fit(&table.slice(0, 3000), &options), &table));
     assert_eq!(floats(&model.summary()["validation"]), [metric(&model, &table.slice(3000, 2000), "rmse")]);
+}
+
+/// One seeded pick from each family of options.
+fn crossed_options(random: &mut Random) -> (usize, Options) {
+    let objectives = [
+        (0, "reg:squarederror"),
+        (0, "reg:absoluteerror"),
+        (0, "reg:quantileerror"),
+        (0, "reg:pseudohubererror"),
+        (4, "reg:squaredlogerror"),
+        (4, "count:poisson"),
+        (4, "reg:tweedie"),
+        (2, "reg:logistic"),
+        (2, "binary:logistic"),
+        (3, "multi:softprob"),
+        (4, "rank:ndcg"),
+        (2, "rank:map"),
+        (4, "rank:pairwise"),
+    ];
+    let (classes, objective) = objectives[random.below(objectives.len())];
+    let single = objective != "multi:softprob";
+    let rising = Value::Map(vec![("gappy".into(), 1.into()), ("bag".into(), (-1).into())]);
+    let families: [Vec<(&str, Value)>; 11] = [
+        vec![("max_leaves", 12.into()), ("max_depth", 3.into()), ("max_depth", 9.into())],
+        vec![("subsample", 0.7.into()), ("split_sample", 0.4.into())],
+        vec![("split_sample", 0.5.into()), ("num_parallel_tree", 2.into())],
+        vec![
+            ("colsample_bytree", 0.5.into()),
+            ("colsample_bylevel", 0.5.into()),
+            ("colsample_bynode", 0.3.into()),
+        ],
+        vec![("booster", "dart".into())],
+        vec![("early_stopping_rounds", 1.into()), ("folds", 2.into()), ("refit", true.into())],
+        vec![
+            ("alpha", 1.into()),
+            ("gamma", 0.5.into()),
+            ("max_delta_step", 0.2.into()),
+            ("min_child_weight", 0.into()),
+        ],
+        vec![("weight", "level".into()), ("max_bin", 400.into()), ("categorical", ["level"].into())],
+        vec![("interaction_constraints", vec![["smooth", "shop"], ["gappy", "bag"]].into())],
+        if single {
+            vec![("monotone_constraints", rising), ("base_margin", "is_first".into())]
+        } else {
+            vec![]
+        },
+        vec![("eta", Space::candidates([0.1, 0.6]).into())],
+    ];
+    let mut options = options![objective = objective, n_estimators = 5, seed = random.below(100)];
+    for family in families {
+        family
+            .get(random.below(2 * family.len() + 1))
+            .into_iter()
+            .for_each(|(name, value)| options.set(*name, value.clone()));
+    }
+    (classes, options)
+}
+
+#[test]
+fn crossed_options_give_the_same_bits_on_threads_and_shards() {
+    let mut random = Random(11);
+    for case in 0..60 {
+        let (classes, options) = crossed_options(&mut random);
+        let table = mixed_table(2500, classes, case);
+        let shops = texts(&table["shop"]);
+        let bags = sparse_column(shops.iter().map(|shop| {
+            vec![
+                (shop.len() as i64, 1.5),
+                (100 + i64::from(shop.as_bytes()[shop.len() - 1]), shop.len() as f64),
+            ]
+        }));
+        let mut table = with_column(&table, "bag", bags);
+        if format!("{options:?}").contains("rank:") || case % 4 == 0 {
+            table = with_column(&table, "qid", doubles((0..2500).map(|row| f64::from(row % 97))));
+        }
+        let expected = on_threads(1, || try_fit(std::slice::from_ref(&table), &options));
+        let expected = expected.unwrap_or_else(|error| panic!("{options:?}: {error}")).to_bytes();
+        let threaded = on_threads(3, || try_fit(&split(&shuffled(&table, case), 333), &options).unwrap());
+        assert!(threaded.to_bytes() == expected, "on threads: {options:?}");
+        let sharded = fit_on_shards(&table, &options, |_, hash| (hash % 3) as usize, 3, 1 + random.below(30));
+        assert!(sharded.to_bytes() == expected, "on shards: {options:?}");
+    }
 }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Float64Array, Int32Array, RecordBatch, StringArray, UInt32Array,
+    Array, ArrayRef, AsArray, Float64Array, Float64Builder, Int32Array, Int64Builder, MapArray, MapBuilder,
+    RecordBatch, StringArray, UInt32Array,
 };
 use arrow::compute::{cast, concat_batches, take_record_batch};
 use arrow::datatypes::{DataType, Float64Type};
@@ -205,4 +206,21 @@ pub fn mixed_table(rows: usize, classes: usize, seed: u64) -> RecordBatch {
         "label" => doubles(label),
     ];
     pick(&table, (0..rows).map(|row| if row % 10 == 9 { row / 100 } else { row }))
+}
+
+/// A map from integers to numbers in each row.
+pub fn sparse_column(rows: impl IntoIterator<Item = Vec<(i64, f64)>>) -> MapArray {
+    let mut maps = MapBuilder::new(None, Int64Builder::new(), Float64Builder::new());
+    for row in rows {
+        for (key, value) in row {
+            maps.keys().append_value(key);
+            maps.values().append_value(value);
+        }
+        maps.append(true).unwrap();
+    }
+    maps.finish()
+}
+
+pub fn predictions(model: &Model, batch: &RecordBatch) -> Vec<f64> {
+    floats(&model.predict(batch).unwrap())
 }

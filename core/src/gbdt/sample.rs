@@ -1,0 +1,121 @@
+//! Choosing a tree's splits from an importance sample of the rows. A row's chance follows the size
+//! of its gradient and hessian, and is made up for in its weight, so the sums stay unbiased.
+
+use serde::{Deserialize, Serialize};
+
+use super::fixed_point::Magnitudes;
+use crate::Encoding;
+use crate::dataset::{Block, Lists};
+use crate::kernels::math::smaller;
+use crate::kernels::{Bins, Selection, vectorized};
+use crate::objective::Gradient;
+use crate::random::draw;
+
+/// The part of a sample that is drawn by gradient. The rest goes by hessian.
+const BY_GRADIENT: f64 = 0.7;
+/// In a smaller sample the weights could be large enough to overflow the sums.
+const LEAST_ROWS: f64 = 1000.0;
+/// A larger sample saves too little to pay for its copy.
+const MOST_USEFUL_SHARE: f64 = 0.5;
+
+#[derive(Clone, Copy)]
+pub(super) enum SampleSize {
+    Share(f64),
+    /// This many rows, if that saves time.
+    Rows(f64),
+}
+
+impl SampleSize {
+    /// The size at which trees of `leaves` leaves lose next to nothing.
+    pub fn safe(leaves: usize, subsample: f64, encoding: &Encoding) -> Self {
+        // A rare feature has few rows to begin with.
+        if !encoding.listing.features.is_empty() {
+            return Self::Share(1.0);
+        }
+        let tuned =
+            |name: &str, default: f64| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+        Self::Rows(tuned("SAMPLE", 20_000.0) * (leaves as f64).sqrt() / subsample)
+    }
+
+    /// How to draw from rows with these `magnitudes`, unless all are to be used.
+    pub fn importance(self, magnitudes: &Magnitudes, salt: u64) -> Option<Importance> {
+        let (rows, [gradients, hessians]) = magnitudes.totals();
+        let share = match self {
+            Self::Share(share) => Some(share.max(LEAST_ROWS / rows)).filter(|&share| share < 1.0),
+            Self::Rows(wanted) => Some((wanted / rows).max(0.01)).filter(|&share| share <= MOST_USEFUL_SHARE),
+        }?;
+        let per_gradient = (BY_GRADIENT * share * rows / gradients) as f32;
+        let per_hessian = ((1.0 - BY_GRADIENT) * share * rows / hessians) as f32;
+        (per_gradient.is_normal() && per_hessian.is_normal()).then_some(Importance {
+            salt,
+            per_gradient,
+            per_hessian,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Importance {
+    salt: u64,
+    per_gradient: f32,
+    per_hessian: f32,
+}
+
+impl Importance {
+    #[inline(always)]
+    fn chance(self, [gradient, hessian]: Gradient) -> f32 {
+        smaller(gradient.abs() * self.per_gradient + hessian * self.per_hessian, 1.0)
+    }
+
+    #[inline(always)]
+    pub fn picks(self, key: u32, gradient: Gradient) -> bool {
+        (((draw(key, self.salt) >> 8) as i32) as f32 + 0.5) < self.chance(gradient) * 16_777_216.0
+    }
+}
+
+/// A copy of a block's sampled rows, which is far quicker to go through than the block.
+#[derive(Default)]
+pub(super) struct Sample {
+    pub columns: Vec<Bins>,
+    pub lists: Lists,
+    pub gradients: Vec<Gradient>,
+}
+
+impl Sample {
+    /// Only the `wanted` columns are copied.
+    pub fn take(
+        &mut self,
+        block: &Block,
+        gradients: &[Gradient],
+        rows: &Selection,
+        importance: Importance,
+        wanted: &[usize],
+    ) {
+        self.columns.resize_with(block.columns.len(), Bins::default);
+        wanted.iter().for_each(|&column| rows.copy_bins(&block.columns[column], &mut self.columns[column]));
+        rows.copy_pairs(gradients, &mut self.gradients);
+        vectorized(
+            #[inline(always)]
+            || {
+                for gradient in &mut self.gradients {
+                    let weight = 1.0 / importance.chance(*gradient);
+                    *gradient = [gradient[0] * weight, gradient[1] * weight];
+                }
+            },
+        );
+        if block.lists.bytes() > 0 {
+            let mut new_row = vec![None; block.rows()];
+            rows.ids()
+                .iter()
+                .enumerate()
+                .for_each(|(new, &old)| new_row[usize::from(old)] = Some(new as u16));
+            self.lists = block.lists.renumbered(&new_row);
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.columns.iter().map(Bins::bytes).sum::<usize>()
+            + self.lists.bytes()
+            + size_of_val(&self.gradients[..])
+    }
+}

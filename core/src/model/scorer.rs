@@ -1,0 +1,111 @@
+//! Scoring rows with a forest, by training's own bins and kernels.
+
+use std::collections::BTreeMap;
+
+use arrow::array::ArrayRef;
+
+use super::{Forest, SLICE};
+use crate::Result;
+use crate::encode::{Encoder, Entries, Kind};
+use crate::kernels::{Bins, Leaves, STRIP, VectorPath, Walk};
+
+/// A forest prepared for prediction.
+pub(super) struct Scorer {
+    /// Their columns are the features.
+    pub walks: Vec<Walk>,
+    /// By feature, whether any tree tests it.
+    used: Vec<bool>,
+    /// For each feature of a sparse input, the bin of a row that lacks it.
+    absent_bins: Vec<Option<u16>>,
+    /// By feature, which of `blanks` stands for it when a slice has nothing to write for it.
+    blank_of: Vec<u32>,
+    blanks: Vec<Bins>,
+}
+
+impl Scorer {
+    pub fn new(forest: &Forest, encoder: &Encoder) -> Self {
+        let (absent_bins, mut blanks, mut known) =
+            (encoder.absent_bins(), vec![Bins::default()], BTreeMap::new());
+        let blank_of = absent_bins.iter().zip(&encoder.features).map(|(absent, binning)| {
+            let Some(bin) = *absent else { return 0 };
+            *known.entry((bin, Bins::width(binning.bins()))).or_insert_with(|| {
+                blanks.push(Bins::filled(SLICE, binning.bins(), bin));
+                blanks.len() as u32 - 1
+            })
+        });
+        let blank_of = blank_of.collect();
+        let walk =
+            |tree: &super::Tree| tree.walk(|feature, test| (feature, encoder.features[feature].bins(), test));
+        Self {
+            walks: forest.trees.iter().map(walk).collect(),
+            used: forest.used_features(encoder),
+            absent_bins,
+            blank_of,
+            blanks,
+        }
+    }
+
+    /// Bins at most a slice of rows, and calls `work` with a column for each feature. Those of
+    /// features that no tree tests may be empty.
+    pub fn with_bins<R>(
+        &self,
+        encoder: &Encoder,
+        columns: &[ArrayRef],
+        work: impl FnOnce(&[&Bins]) -> R,
+    ) -> Result<R> {
+        let rows = columns[0].len();
+        let (mut written, mut buffer) = (Vec::new(), vec![0; rows]);
+        let mut place_of = vec![u32::MAX; self.used.len()];
+        for ((number, input, features), column) in encoder.spans().zip(columns) {
+            if !self.used[features.clone()].contains(&true) {
+                continue;
+            } else if let Kind::Sparse { .. } = input.kind {
+                let entries = Entries::read(input.name(), column)?;
+                for (feature, row, bin) in encoder.bin_entries(number, features.start, &entries) {
+                    if place_of[feature] == u32::MAX {
+                        place_of[feature] = written.len() as u32;
+                        let absent = self.absent_bins[feature].unwrap_or_default();
+                        written.push(Bins::filled(rows, encoder.features[feature].bins(), absent));
+                    }
+                    written[place_of[feature] as usize].set(row, bin);
+                }
+                continue;
+            }
+            for (feature, cells) in
+                features.zip(input.read_all(column)?).filter(|&(feature, _)| self.used[feature])
+            {
+                let binning = &encoder.features[feature];
+                binning.write_bins(&cells, &mut buffer);
+                let mut bins = Bins::zeros(rows, binning.bins());
+                bins.write(0, &buffer);
+                place_of[feature] = written.len() as u32;
+                written.push(bins);
+            }
+        }
+        let column = |(&place, &blank): (&u32, &u32)| {
+            written.get(place as usize).unwrap_or(&self.blanks[blank as usize])
+        };
+        Ok(work(&Vec::from_iter(place_of.iter().zip(&self.blank_of).map(column))))
+    }
+
+    /// The scores of at most a slice of rows, by output.
+    pub fn scores(&self, forest: &Forest, encoder: &Encoder, columns: &[ArrayRef]) -> Result<Vec<Vec<f32>>> {
+        let (rows, margins) = (columns[0].len(), encoder.margins(columns)?);
+        let mut scores = vec![vec![0.0; rows]; forest.base.len()];
+        Forest::start_scores(&forest.base, margins.as_deref().unwrap_or_default(), &mut scores);
+        // Strips are quickest on rows that stay in the nearest cache; the other walks on many rows.
+        let path = VectorPath::current();
+        let by_strips = rows > STRIP && self.walks.iter().all(|walk| walk.suits_strips(path));
+        let (step, mut leaves) = (if by_strips { 2 * STRIP } else { rows.max(1) }, Leaves::default());
+        self.with_bins(encoder, columns, |bins| {
+            for start in (0..rows).step_by(step) {
+                let part = start..rows.min(start + step);
+                for (tree, walk) in forest.trees.iter().zip(&self.walks) {
+                    walk.find(bins, part.clone(), &mut leaves);
+                    walk.add_values(&leaves, &mut scores[tree.output as usize][part.clone()]);
+                }
+            }
+        })?;
+        Ok(scores)
+    }
+}
