@@ -1,8 +1,10 @@
-"""Seeded synthetic tables with a non-linear signal, and the settings that each is trained with."""
+"""Seeded synthetic tables with a non-linear signal, some real ones, and the settings for each."""
 
+import gzip
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,14 +26,29 @@ class Workload:
     max_depth: int = 6
     max_leaves: int = 0
     classes: int = 0
+    # Further options under XGBoost's names.
+    extra: dict[str, Any] = field(default_factory=dict)
+    # A real table ignores the generator, and every fifth row of it is a test row.
+    is_real: bool = False
+
+    def options(self) -> dict[str, Any]:
+        options = {"objective": self.objective, "eta": 0.1, "max_bin": 255, "lambda": 1}
+        leaves = {"max_leaves": self.max_leaves, "grow_policy": "lossguide"} if self.max_leaves else {}
+        return options | {"max_depth": self.max_depth} | leaves | self.extra
 
     def files(self, folder: Path) -> tuple[Path, Path]:
         """The training and test files, which are written on first use."""
         train, test = folder / f"{self.table}.train.parquet", folder / f"{self.table}.test.parquet"
         if not test.exists():
             folder.mkdir(parents=True, exist_ok=True)
-            pq.write_table(pa.table(self.make(np.random.default_rng(1), self.rows)), train)
-            pq.write_table(pa.table(self.make(np.random.default_rng(2), min(self.rows, TEST_ROWS))), test)
+            table = pa.table(self.make(np.random.default_rng(1), self.rows))
+            if self.is_real:
+                is_test = np.arange(len(table)) % 5 == 0
+                table, held = table.filter(~is_test), table.filter(is_test)
+            else:
+                held = pa.table(self.make(np.random.default_rng(2), min(self.rows, TEST_ROWS)))
+            pq.write_table(table, train)
+            pq.write_table(held, test)
         return train, test
 
 
@@ -95,12 +112,79 @@ def mixed(rng: np.random.Generator, rows: int) -> Columns:
     return columns | {"label": pa.array(coin(rng, margin))}
 
 
+def ranking(rng: np.random.Generator, rows: int) -> Columns:
+    x = normals(rng, rows, 136)
+    groups = np.repeat(np.arange(rows // 20), rng.integers(20, 221, rows // 20))[:rows]
+    grades = np.digitize(signal(x) + rng.standard_normal(rows), [0.5, 2, 3.2, 4.5])
+    return named(x, grades.astype(np.int32)) | {"qid": pa.array(groups)}
+
+
+def sparse(features: int, per_row: int) -> Callable[[np.random.Generator, int], Columns]:
+    """Long-tailed keys with small counts as values."""
+
+    def make(rng: np.random.Generator, rows: int) -> Columns:
+        keys = np.sort((features ** rng.random((rows, per_row)) ** 0.6).astype(np.int64) - 1, axis=1)
+        is_new = np.diff(keys, axis=1, prepend=-1) > 0
+        values = rng.geometric(0.6, keys.shape).astype(np.float64) * is_new
+        effects = np.random.default_rng(0).standard_normal(features) / (1 + np.arange(features) / 300)
+        offsets = np.concatenate([[0], np.cumsum(is_new.sum(axis=1))]).astype(np.int32)
+        maps = pa.MapArray.from_arrays(offsets, pa.array(keys[is_new]), pa.array(values[is_new]))
+        return {"features": maps, "label": pa.array(coin(rng, (effects[keys] * np.sqrt(values)).sum(axis=1)))}
+
+    return make
+
+
+def skewed(rng: np.random.Generator, rows: int) -> Columns:
+    x = normals(rng, rows, 20)
+    return named(x, rng.poisson(np.exp(signal(x) / 3)) * rng.gamma(2, 0.5, rows))
+
+
+def flights(_: np.random.Generator, __: int) -> Columns:
+    table = pq.read_table(Path(__file__).parent.parent / "testdata/flights.parquet")
+    table = table.filter(table["arr_delay"].is_valid())
+    names = ["month", "day", "sched_dep_time", "sched_arr_time", "carrier", "origin", "dest", "distance"]
+    late = (table["arr_delay"].to_numpy() > 15).astype(np.int32)
+    return {name: table[name] for name in names} | {"label": pa.array(late)}
+
+
+def covertype(_: np.random.Generator, rows: int) -> Columns:
+    """Blackard and Dean's forest cover types (UCI), which scikit-learn downloads."""
+    from sklearn.datasets import fetch_covtype
+
+    x, label = fetch_covtype(return_X_y=True, shuffle=True, random_state=0)
+    return named(list(x[:rows].T.astype(np.float32)), label[:rows] - 1)
+
+
+def fashion(_: np.random.Generator, __: int) -> Columns:
+    """Zalando's Fashion-MNIST, from Debian's package dataset-fashion-mnist."""
+
+    def read(name: str, header: int) -> NDArray[np.uint8]:
+        path = Path(f"/usr/share/datasets/fashion-mnist/train-{name}-ubyte.gz")
+        return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header)
+
+    pixels = read("images-idx3", 16).reshape(-1, 784).T.astype(np.float32)
+    return named(list(pixels), read("labels-idx1", 8).astype(np.int32))
+
+
+BINARY, SOFTMAX = "binary:logistic", "multi:softprob"
 WORKLOADS = {
-    "dense": Workload("dense", 1_000_000, binary(28), "binary:logistic", 100),
-    "leafwise": Workload("dense", 1_000_000, binary(28), "binary:logistic", 50, max_depth=0, max_leaves=255),
-    "wide": Workload("wide", 100_000, binary(500), "binary:logistic", 50),
-    "multiclass": Workload("multiclass", 300_000, multiclass, "multi:softprob", 30, classes=7),
-    "mixed": Workload("mixed", 1_000_000, mixed, "binary:logistic", 100),
+    "dense": Workload("dense", 1_000_000, binary(28), BINARY, 100),
+    "leafwise": Workload("dense", 1_000_000, binary(28), BINARY, 50, max_depth=0, max_leaves=255),
+    "wide": Workload("wide", 100_000, binary(500), BINARY, 50),
+    "rank": Workload("rank", 240_000, ranking, "rank:ndcg", 50),
+    "multiclass": Workload("multiclass", 300_000, multiclass, SOFTMAX, 30, classes=7),
+    "mixed": Workload("mixed", 1_000_000, mixed, BINARY, 100),
     "small": Workload("small", 20_000, regression, "reg:squarederror", 500),
-    "big": Workload("big", 10_000_000, binary(28), "binary:logistic", 10),
+    "big": Workload("big", 10_000_000, binary(28), BINARY, 10),
+    "sparse": Workload("sparse", 300_000, sparse(20_000, 40), BINARY, 50),
+    "flights": Workload("flights", 0, flights, BINARY, 200, is_real=True),
+    "covertype": Workload("covertype", 100_000, covertype, SOFTMAX, 50, classes=7, is_real=True),
+    "fashion": Workload("fashion", 0, fashion, SOFTMAX, 5, classes=10, is_real=True),
+    "dart": Workload("medium", 200_000, binary(20), BINARY, 60, extra={"booster": "dart", "rate_drop": 0.1}),
+    "forest": Workload(
+        "medium", 200_000, binary(20), BINARY, 1, 10, extra={"num_parallel_tree": 50, "subsample": 0.6, "eta": 1}
+    ),
+    "monotone": Workload("medium", 200_000, binary(20), BINARY, 100, extra={"monotone_constraints": {"x1": 1}}),
+    "quantile": Workload("skewed", 200_000, skewed, "reg:quantileerror", 100, extra={"quantile_alpha": 0.9}),
+    "tweedie": Workload("skewed", 200_000, skewed, "reg:tweedie", 100),
 }

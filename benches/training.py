@@ -1,0 +1,50 @@
+"""Times Bowyer beside its peers, from a Parquet file to a trained model, and prints a Markdown table."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from command import Bowyer, parser
+from peers import PEERS
+from workloads import WORKLOADS
+
+
+def run_peer(peer: str, workload: str, bowyer: Bowyer) -> dict[str, float] | None:
+    """In a process of its own. `None` if the peer cannot do the work."""
+    script = [sys.executable, str(Path(__file__).with_name("peers.py")), peer, workload]
+    done = subprocess.run([*script, str(bowyer.folder), str(bowyer.threads)], capture_output=True, text=True)
+    report = (done.stderr if done.returncode else done.stdout).splitlines()[-1:]
+    print(workload, peer, *report, file=sys.stderr)
+    return None if done.returncode else json.loads(report[0])
+
+
+def compare(name: str, bowyer: Bowyer, peers: list[str]) -> str:
+    work = WORKLOADS[name]
+    train, test = work.files(bowyer.folder)
+    results = {peer: result for peer in peers if (result := run_peer(peer, name, bowyer))}
+    peer, best = min(results.items(), key=lambda entry: entry[1]["seconds"])
+    options = work.options() | {"n_estimators": work.rounds}
+    exact, avx2 = bowyer.train(train, options | {"split_sample": 1}), bowyer.train(train, options, "avx2")
+    ours = bowyer.train(train, options)
+    cells = [
+        f"{name} | {peer} | {best['seconds']:.2f} | {ours.seconds:.2f}",
+        *(f"{best['seconds'] / outcome.seconds:.1f}x" for outcome in (ours, exact, avx2)),
+        f"{bowyer.loss(test):.4f} / {best['loss']:.4f} | {ours.peak_mb:.0f} / {best['peak_mb']:.0f}",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
+    arguments.add_argument("--peers", nargs="+", default=list(PEERS), choices=list(PEERS))
+    given = arguments.parse_args()
+    print("| Workload | Fastest peer | Its s | Bowyer s | Ratio | Exact | AVX2 | Test loss | Peak MB |")
+    print("|---|---|---|---|---|---|---|---|---|")
+    for name in given.workloads:
+        print(compare(name, Bowyer(given.binary, given.folder, given.threads), given.peers), flush=True)
+
+
+if __name__ == "__main__":
+    main()
