@@ -52,12 +52,16 @@ class Bowyer:
             start = time.perf_counter()
             output = subprocess.run(timed, env=environment, check=True, stdout=subprocess.PIPE).stdout
             seconds = time.perf_counter() - start
-            return Outcome(seconds, int(usage.read()) * 1024 / 1e6, [json.loads(x) for x in output.splitlines()])
+            return Outcome(
+                seconds, int(usage.read()) * 1024 / 1e6, [json.loads(x) for x in output.splitlines()]
+            )
 
     def train(self, file: Path, options: dict[str, Any], vector_path: str = "") -> Outcome:
         """Makes the model `m`."""
         listed = ", ".join(f"{name} = {literal(value)}" for name, value in options.items())
-        return self.run(f"CREATE OR REPLACE MODEL m OPTIONS ({listed}) AS SELECT * FROM {literal(file)}", vector_path)
+        return self.run(
+            f"CREATE OR REPLACE MODEL m OPTIONS ({listed}) AS SELECT * FROM {literal(file)}", vector_path
+        )
 
     def loss(self, file: Path) -> float:
         """The first metric of the model `m`."""

@@ -70,7 +70,9 @@ def run_peers(objective: str, files: tuple[Path, Path]) -> dict[str, list[float]
     results = {}
     for peer, model in peers.items():
         blanks = dict.fromkeys(strings, "")
-        x, test_x = (rows.fillna(blanks) if peer == "CatBoost" else rows.astype(types) for rows in (train, test))
+        x, test_x = (
+            rows.fillna(blanks) if peer == "CatBoost" else rows.astype(types) for rows in (train, test)
+        )
         start = time.process_time()
         model.fit(x, y)
         seconds = time.process_time() - start
@@ -104,7 +106,12 @@ def main() -> None:
         times.append((peers["CatBoost"][1], children_seconds() - start))
         losses = [*(result[0] for result in peers.values()), bowyer.loss(files[1])]
         ratios.append(losses[-1] / min(losses[:-1]))
-        cells = [name, *(f"{x:.4g}" for x in losses), f"{ratios[-1] - 1:+.1%}", *(f"{x:.1f}" for x in times[-1])]
+        cells = [
+            name,
+            *(f"{x:.4g}" for x in losses),
+            f"{ratios[-1] - 1:+.1%}",
+            *(f"{x:.1f}" for x in times[-1]),
+        ]
         print(f"| {' | '.join(cells)} |", flush=True)
     mean, (theirs, ours) = np.exp(np.mean(np.log(ratios))), np.sum(times, axis=0)
     print(f"| Geometric mean; total | | | | | {mean - 1:+.1%} | {theirs:.0f} | {ours:.0f} |")

@@ -142,7 +142,9 @@ def loss(work: Workload, rows: Rows, predicted: Floats) -> float:
         return float(-np.mean(np.log(np.maximum(p[np.arange(len(y)), y.astype(int)], 1e-15))))
     if rows.groups is not None:
         ends = np.cumsum(rows.groups)[:-1]
-        return float(np.mean([ndcg(*query) for query in zip(np.split(y, ends), np.split(p, ends), strict=True)]))
+        return float(
+            np.mean([ndcg(*query) for query in zip(np.split(y, ends), np.split(p, ends), strict=True)])
+        )
     p, share = p.ravel(), work.extra.get("quantile_alpha", 0.5)
     losses: dict[str, Callable[[], Any]] = {
         "binary:logistic": lambda: -np.mean(np.log(np.maximum(np.where(y == 1, p, 1 - p), 1e-15))),

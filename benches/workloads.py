@@ -182,9 +182,17 @@ WORKLOADS = {
     "fashion": Workload("fashion", 0, fashion, SOFTMAX, 5, classes=10, is_real=True),
     "dart": Workload("medium", 200_000, binary(20), BINARY, 60, extra={"booster": "dart", "rate_drop": 0.1}),
     "forest": Workload(
-        "medium", 200_000, binary(20), BINARY, 1, 10, extra={"num_parallel_tree": 50, "subsample": 0.6, "eta": 1}
+        "medium",
+        200_000,
+        binary(20),
+        BINARY,
+        1,
+        10,
+        extra={"num_parallel_tree": 50, "subsample": 0.6, "eta": 1},
     ),
-    "monotone": Workload("medium", 200_000, binary(20), BINARY, 100, extra={"monotone_constraints": {"x1": 1}}),
+    "monotone": Workload(
+        "medium", 200_000, binary(20), BINARY, 100, extra={"monotone_constraints": {"x1": 1}}
+    ),
     "quantile": Workload("skewed", 200_000, skewed, "reg:quantileerror", 100, extra={"quantile_alpha": 0.9}),
     "tweedie": Workload("skewed", 200_000, skewed, "reg:tweedie", 100),
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::RecordBatchReader;
-use bowyer_core::{
+use bowyer_core::{Custom, 
     Encoding, Hooks, Model, Options, Params, Progress, ProgressCallback, Shard, Shards, Value, train_on,
 };
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -23,6 +23,7 @@ use crate::{Dataset, Result, load};
 pub struct Gbdt {
     options: Options,
     progress: Option<ProgressCallback>,
+custom: Custom,
 }
 
 macro_rules! typed_options {
@@ -41,10 +42,10 @@ impl Gbdt {
     }
 
     pub(crate) fn with(options: Options, progress: Option<ProgressCallback>) -> Self {
-        Self { options, progress }
+        Self { options, progress, custom: Custom::default() }
     }
 
-    /// Sets any option by its SQL name.
+    /// Sets any option by its SQL name. A [`Space`](crate::Space) as the value has a search find it.
     pub fn option(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.options.set(name, value);
         self
@@ -55,6 +56,10 @@ impl Gbdt {
         label: &str,
         /// The column of row weights.
         weight: &str,
+        /// The column of query keys for ranking. By default, one named `qid`.
+        group: &str,
+        /// The column of scores that rows start from, in training and in prediction.
+        base_margin: &str,
         /// A boolean column that marks the rows to validate on and not to train on.
         validation: &str,
         /// The loss, by XGBoost's name. By default it follows from the label.
@@ -75,6 +80,16 @@ impl Gbdt {
         refit: bool,
         /// A file or URL to keep the fit's state in. A fit that finds it there resumes; success deletes it.
         checkpoint: &str,
+        /// How many settings a search tries.
+        num_trials: usize,
+        /// Validates by cross-validation with this many folds, then trains on all rows.
+        folds: usize,
+        /// `gbtree`, or `dart`.
+        booster: &str,
+        /// Multiplies the weight of the positive class.
+        scale_pos_weight: f64,
+        /// The share of rows that splits are chosen from; 1 for exact training.
+        split_sample: f64,
         /// Scales each tree.
         learning_rate: f64,
         /// The most levels of splits in a tree.
@@ -108,6 +123,33 @@ impl Gbdt {
     /// Numeric columns to treat as categories.
     pub fn categorical(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.option("categorical", columns.into_iter().map(Into::into).collect::<Vec<String>>())
+    }
+
+    /// Features that the score may only rise with (1) or fall with (-1).
+    pub fn monotone_constraints(self, directions: impl IntoIterator<Item = (impl Into<String>, i32)>) -> Self {
+        let directions = directions.into_iter().map(|(name, direction)| (name.into(), direction.into()));
+        self.option("monotone_constraints", Value::Map(directions.collect()))
+    }
+
+    /// Adds rounds to `model`, and inherits its options.
+    pub fn init_model(mut self, model: Model) -> Self {
+        self.options = self.options.continuing(model);
+        self
+    }
+
+    /// Minimizes a loss of your own, on one machine. `derivatives` takes a row's margin and label,
+    /// and returns the loss's first and second derivative by the margin.
+    ///
+    /// [`objective`](Self::objective) still decides the starting score, and how a margin becomes a prediction.
+    pub fn custom_objective(mut self, derivatives: impl Fn(f64, f64) -> (f64, f64) + Send + Sync + 'static) -> Self {
+        self.custom.objective = Some(Arc::new(derivatives));
+        self
+    }
+
+    /// Logs the mean of `loss`, which takes a row's margin and label, and stops early by it. On one machine.
+    pub fn custom_metric(mut self, loss: impl Fn(f64, f64) -> f64 + Send + Sync + 'static) -> Self {
+        self.custom.metric = Some(Arc::new(loss));
+        self
     }
 
     /// Calls `callback`, from any thread, as rows are read and rounds finish.
@@ -166,7 +208,7 @@ impl Gbdt {
 
     /// Hooks for one fit, with a cancel flag of their own.
     pub(crate) fn hooks(&self) -> Hooks {
-        Hooks { progress: self.progress.clone(), ..Hooks::default() }
+        Hooks { progress: self.progress.clone(), custom: self.custom.clone(), ..Hooks::default() }
     }
 }
 

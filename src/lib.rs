@@ -75,7 +75,7 @@ mod store;
 pub mod tables;
 mod threads;
 
-pub use bowyer_core::{Error as ModelError, Model, Options, Output, Progress, Value, options_markdown};
+pub use bowyer_core::{Error as ModelError, Model, Options, Output, Progress, Space, Value, options_markdown};
 pub use bowyer_udfs::ModelExt;
 pub use {arrow, bowyer_udfs as udfs, datafusion, datafusion::parquet, object_store};
 
@@ -89,5 +89,5 @@ pub use sql::Statement;
 pub mod prelude {
     pub use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 
-    pub use crate::{BowyerContext, Config, Dataset, Gbdt, Model, ModelExt, Output, Progress};
+    pub use crate::{BowyerContext, Config, Dataset, Gbdt, Model, ModelExt, Output, Progress, Space};
 }

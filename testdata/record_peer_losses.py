@@ -1,49 +1,88 @@
 """Records other trainers' test losses in peer_losses.json, which Bowyer's tests compare with its own.
 
-Every fifth row of a file is a test row. Needs the packages in benches/requirements.txt.
+Every fifth row of a file is a test row; for a ranker, the rows of every fifth day. Needs the packages in
+benches/requirements.txt.
 """
 
+import importlib
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xgboost
 
 HERE = Path(__file__).parent
-ROUNDS = 100
-SHARED = {"learning_rate": 0.1, "max_depth": 6, "max_bin": 255, "reg_lambda": 1, "min_child_weight": 1}
-FLIGHT = ["month", "day", "sched_dep_time", "dep_delay", "carrier", "origin", "dest", "distance"]
+sys.path.append(str(HERE.parent / "benches"))
 
-# Name, file, label, features (all other columns if empty), objective, metric.
-CASES: list[tuple[str, str, str, list[str], str, str]] = [
-    ("flights", "flights.parquet", "arr_delay", FLIGHT, "reg:squarederror", "rmse"),
-    ("adult", "adult_train.parquet", "income", [], "binary:logistic", "logloss"),
-    ("diamonds", "diamonds.parquet", "price", [], "reg:squarederror", "rmse"),
-    ("diamond cuts", "diamonds.parquet", "cut", [], "multi:softprob", "mlogloss"),
+from peers import LIGHTGBM_OBJECTIVES, PEERS, Rows, loss  # noqa: E402
+from workloads import Workload  # noqa: E402
+
+FLIGHT = ["month", "day", "sched_dep_time", "dep_delay", "carrier", "origin", "dest", "distance"]
+SCHEDULE = ["sched_dep_time", "sched_arr_time", "carrier", "origin", "dest", "distance"]
+
+# File, label, features (all other columns if empty), objective, metric.
+CASES: list[tuple[str, str, list[str], str, str]] = [
+    ("flights", "arr_delay", FLIGHT, "reg:squarederror", "rmse"),
+    ("flights", "arr_delay", SCHEDULE, "rank:ndcg", "ndcg@10"),
+    ("adult_train", "income", [], "binary:logistic", "logloss"),
+    ("adult_train", "capital_loss", [], "reg:tweedie", "tweedie-nloglik@1.5"),
+    ("adult_train", "hours_per_week", [], "count:poisson", "poisson-nloglik"),
+    ("adult_train", "age", [], "reg:pseudohubererror", "mphe"),
+    ("diamonds", "price", [], "reg:squarederror", "rmse"),
+    ("diamonds", "price", [], "reg:absoluteerror", "mae"),
+    ("diamonds", "price", [], "reg:quantileerror", "quantile"),
+    ("diamonds", "price", [], "reg:gamma", "gamma-deviance"),
+    ("diamonds", "carat", [], "reg:squaredlogerror", "rmsle"),
+    ("diamonds", "table", [], "reg:logistic", "rmse"),
+    ("diamonds", "cut", [], "multi:softprob", "mlogloss"),
 ]
 
 
-def record(name: str, file: str, label: str, features: list[str], objective: str, metric: str) -> dict[str, Any]:
-    table = pd.read_parquet(HERE / file)
-    features = features or [column for column in table.columns if column != label]
-    is_test = (np.arange(len(table)) % 5 == 0)[table[label].notna()]
-    table = table[table[label].notna()]
-    table = table.astype({column: "category" for column in table.select_dtypes(exclude=["number", "datetimetz"])})
-    options: dict[str, Any] = SHARED | {"objective": objective}
+def parts(table: pd.DataFrame, label: str, features: list[str], objective: str) -> list[Rows]:
+    """The training and the test rows."""
+    table = table.astype(dict.fromkeys(table.select_dtypes(exclude=["number", "datetimetz"]), "category"))
     y = table[label].cat.codes if table[label].dtype == "category" else table[label]
-    if objective == "multi:softprob":
-        options["num_class"] = int(y.max()) + 1
-    train, test = (xgboost.DMatrix(table[features][rows], y[rows], enable_categorical=True) for rows in (~is_test, is_test))
-    booster = xgboost.train(options | {"eval_metric": metric}, train, ROUNDS)
+    is_test, days = np.arange(len(table)) % 5 == 0, None
+    if objective == "reg:logistic":
+        y = y / 100
+    elif objective == "rank:ndcg":
+        # A day's flights, graded by punctuality.
+        days = 31 * table["month"].astype(int) + table["day"]
+        y, is_test = sum(y < bound for bound in (60, 15, 0, -15)), (days % 5 == 0).to_numpy()
+
+    def part(wanted: Any) -> Rows:
+        rows = np.flatnonzero(wanted & table[label].notna())
+        if days is None:
+            return Rows(table[features].iloc[rows], y.to_numpy()[rows])
+        rows = rows[np.argsort(days.to_numpy()[rows], kind="stable")]
+        return Rows(
+            table[features].iloc[rows], y.to_numpy()[rows], np.unique(days[rows], return_counts=True)[1]
+        )
+
+    return [part(~is_test), part(is_test)]
+
+
+def record(file: str, label: str, features: list[str], objective: str, metric: str) -> dict[str, Any]:
+    table = pd.read_parquet(HERE / f"{file}.parquet")
+    features = features or [column for column in table.columns if column != label]
+    train, test = parts(table, label, features, objective)
+    extra = {"min_child_weight": 1} | ({"quantile_alpha": 0.9} if metric == "quantile" else {})
+    classes = int(train.y.max()) + 1 if metric == "mlogloss" else 0
+    work = Workload(file, 0, lambda *_: {}, objective, 100, classes=classes, extra=extra)
+    losses = {}
+    for peer in ["xgboost", "lightgbm"][: 1 + (objective in LIGHTGBM_OBJECTIVES)]:
+        module = importlib.import_module(peer)
+        predicted = PEERS[peer](module, work, train, 1)(test.x)
+        losses[f"{peer} {module.__version__}"] = round(loss(work, test, predicted), 6)
+    options = work.options() | {"label": label, "n_estimators": work.rounds}
     return {
-        "name": name,
-        "file": file,
+        "file": f"{file}.parquet",
         "features": features,
-        "options": options | {"label": label, "n_estimators": ROUNDS},
+        "options": options,
         "metric": metric,
-        "losses": {f"xgboost {xgboost.__version__}": round(float(booster.eval(test).split(":")[-1]), 6)},
+        "losses": losses,
     }
 
 

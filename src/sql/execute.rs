@@ -84,7 +84,11 @@ impl Session<'_> {
     async fn obtain(&self, origin: Origin, name: &str, if_exists: IfExists) -> Result<Model> {
         let keep = |model| self.bowyer.store.put(name, model, if_exists);
         let model = match origin {
-            Origin::Training { options, query } => {
+            Origin::Training { mut options, query } => {
+                if let Some(earlier) = options.init_model_name() {
+                    let earlier = self.bowyer.store.get(earlier).await?;
+                    options = options.continuing(earlier);
+                }
                 let estimator = Gbdt::with(options, self.bowyer.progress.clone());
                 return estimator.fit_and_keep(tables::execute(self.ctx, query).await?, keep).await;
             }

@@ -1,7 +1,7 @@
 //! Parses `OPTIONS (name = value, ...)`.
 
-use bowyer_core::Value;
-use datafusion::sql::sqlparser::ast::{self, Expr, UnaryOperator};
+use bowyer_core::{Space, Value};
+use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -24,7 +24,8 @@ fn option(parser: &mut Parser) -> Result<(String, Value), ParserError> {
     match value(&expr) {
         Some(value) => Ok((name, value)),
         None => Err(ParserError::ParserError(format!(
-            "option {name} takes a number, a 'string', true or false, a [list] or a {{key: value}} map, not {expr}"
+            "option {name} takes a number, a 'string', true or false, a [list], a {{key: value}} map, \
+             hparam_range(a, b), hparam_log_range(a, b) or hparam_candidates([...]), not {expr}"
         ))),
     }
 }
@@ -53,6 +54,21 @@ fn value(expr: &Expr) -> Option<Value> {
             .map(|entry| Some((entry.key.value.clone(), value(&entry.value)?)))
             .collect::<Option<_>>()
             .map(Value::Map),
+        Expr::Function(call) => space(call).map(Value::Search),
+        _ => None,
+    }
+}
+
+fn space(call: &ast::Function) -> Option<Space> {
+    let FunctionArguments::List(list) = &call.args else { return None };
+    let argument = |argument: &FunctionArg| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => value(expr),
+        _ => None,
+    };
+    match (&*call.name.to_string().to_lowercase(), &list.args.iter().map(argument).collect::<Option<Vec<_>>>()?[..]) {
+        ("hparam_range", [least, most]) => Some(Space::Range(least.number()?, most.number()?)),
+        ("hparam_log_range", [least, most]) => Some(Space::LogRange(least.number()?, most.number()?)),
+        ("hparam_candidates", [Value::List(values)]) => Some(Space::Candidates(values.clone())),
         _ => None,
     }
 }

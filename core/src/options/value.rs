@@ -27,7 +27,8 @@ pub enum Value {
 }
 
 impl Value {
-    pub(crate) fn number(&self) -> Option<f64> {
+    /// The value, if it is a number.
+    pub fn number(&self) -> Option<f64> {
         match *self {
             Self::Int(int) => Some(int as f64),
             Self::Float(float) => Some(float),
