@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::RecordBatchReader;
-use bowyer_core::{Custom, 
-    Encoding, Hooks, Model, Options, Params, Progress, ProgressCallback, Shard, Shards, Value, train_on,
+use bowyer_core::{
+    Custom, Encoding, Hooks, Model, Options, Params, Progress, ProgressCallback, Shard, Shards, Value,
+    train_on,
 };
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::DataFrame;
@@ -23,7 +24,7 @@ use crate::{Dataset, Result, load};
 pub struct Gbdt {
     options: Options,
     progress: Option<ProgressCallback>,
-custom: Custom,
+    custom: Custom,
 }
 
 macro_rules! typed_options {
@@ -126,7 +127,10 @@ impl Gbdt {
     }
 
     /// Features that the score may only rise with (1) or fall with (-1).
-    pub fn monotone_constraints(self, directions: impl IntoIterator<Item = (impl Into<String>, i32)>) -> Self {
+    pub fn monotone_constraints(
+        self,
+        directions: impl IntoIterator<Item = (impl Into<String>, i32)>,
+    ) -> Self {
         let directions = directions.into_iter().map(|(name, direction)| (name.into(), direction.into()));
         self.option("monotone_constraints", Value::Map(directions.collect()))
     }
@@ -141,7 +145,10 @@ impl Gbdt {
     /// and returns the loss's first and second derivative by the margin.
     ///
     /// [`objective`](Self::objective) still decides the starting score, and how a margin becomes a prediction.
-    pub fn custom_objective(mut self, derivatives: impl Fn(f64, f64) -> (f64, f64) + Send + Sync + 'static) -> Self {
+    pub fn custom_objective(
+        mut self,
+        derivatives: impl Fn(f64, f64) -> (f64, f64) + Send + Sync + 'static,
+    ) -> Self {
         self.custom.objective = Some(Arc::new(derivatives));
         self
     }

@@ -75,7 +75,9 @@ mod store;
 pub mod tables;
 mod threads;
 
-pub use bowyer_core::{Error as ModelError, Model, Options, Output, Progress, Space, Value, options_markdown};
+pub use bowyer_core::{
+    Error as ModelError, Model, Options, Output, Progress, Space, Value, options_markdown,
+};
 pub use bowyer_udfs::ModelExt;
 pub use {arrow, bowyer_udfs as udfs, datafusion, datafusion::parquet, object_store};
 

@@ -1,7 +1,9 @@
 //! Parses `OPTIONS (name = value, ...)`.
 
 use bowyer_core::{Space, Value};
-use datafusion::sql::sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator};
+use datafusion::sql::sqlparser::ast::{
+    self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator,
+};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -65,7 +67,10 @@ fn space(call: &ast::Function) -> Option<Space> {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => value(expr),
         _ => None,
     };
-    match (&*call.name.to_string().to_lowercase(), &list.args.iter().map(argument).collect::<Option<Vec<_>>>()?[..]) {
+    match (
+        &*call.name.to_string().to_lowercase(),
+        &list.args.iter().map(argument).collect::<Option<Vec<_>>>()?[..],
+    ) {
         ("hparam_range", [least, most]) => Some(Space::Range(least.number()?, most.number()?)),
         ("hparam_log_range", [least, most]) => Some(Space::LogRange(least.number()?, most.number()?)),
         ("hparam_candidates", [Value::List(values)]) => Some(Space::Candidates(values.clone())),

@@ -44,7 +44,8 @@ struct Rest {
     block: Block,
     hashes: Vec<u64>,
     groups: Vec<u64>,
-    lists: Vec<Lists>,
+    /// Each batch's listed (cell, row) entries.
+    lists: Vec<Vec<(u32, u16)>>,
 }
 
 /// Says that a batch's `rows` go to `block`, from its row `start` on.
@@ -177,7 +178,7 @@ impl DatasetBuilder {
         let rows = places.last().map_or(0, |place| place.rows.end);
         let absent = self.absent_bins[columns.clone()].iter();
         let mut bins = Vec::from_iter(absent.map(|absent| vec![absent.unwrap_or_default(); rows]));
-        let (mut lists, mut at) = (Vec::from_iter(places.iter().map(|_| Lists::default())), 0);
+        let (mut lists, mut at) = (vec![Vec::new(); places.len()], 0);
         for (feature, row, bin) in encoder.bin_entries(input, features.start, entries) {
             while row >= places[at].rows.end {
                 at += 1;
@@ -187,12 +188,15 @@ impl DatasetBuilder {
                 Some(listed) if listed.absent == bin => {}
                 Some(listed) => {
                     let row = places[at].start + row - places[at].rows.start;
-                    lists[at].push(listed.first_cell + u32::from(bin), row as u16);
+                    lists[at].push((listed.first_cell + u32::from(bin), row as u16));
                 }
             }
         }
         columns.zip(bins).for_each(|(column, bins)| self.write_column(column, &bins, places));
-        places.iter().zip(lists).for_each(|(place, lists)| lock(&place.block.rest).lists.push(lists));
+        places
+            .iter()
+            .zip(lists)
+            .for_each(|(place, lists)| lock(&place.block.rest).lists.push(lists.to_vec()));
     }
 
     /// The blocks that `rows` of the dataset fall in.
@@ -217,7 +221,7 @@ impl DatasetBuilder {
         let seal = |open: OpenBlock| {
             let Rest { block, hashes, groups, lists } = unwrap_lock(open.rest);
             let columns = open.columns.into_iter().filter_map(unwrap_lock).collect();
-            (Block { columns, lists: Lists::sorted(lists), ..block }, (hashes, groups))
+            (Block { columns, lists: Lists::new(lists.concat()), ..block }, (hashes, groups))
         };
         let (mut blocks, (hashes, groups)): (Vec<_>, (Vec<_>, Vec<_>)) =
             self.blocks.into_par_iter().map(seal).unzip();

@@ -9,7 +9,7 @@ use super::Shard;
 use super::dart::Mix;
 use super::fixed_point::{Magnitudes, Scale, Sum};
 use super::leaf_sums::Digits;
-use super::listed::{Cell, merge_cells};
+use super::listed::{Cell, add_cells};
 use super::sample::Importance;
 use crate::error::refuse;
 use crate::learn::{Holdout, Lottery};
@@ -40,8 +40,7 @@ pub(super) enum Request {
     /// Starts a fit, forgetting any earlier one.
     Begin(Job),
     Advance(Advance),
-    /// Moves rows down the growing tree, and sums the histograms of `nodes`, and the cells of all
-    /// new nodes.
+    /// Moves rows down the growing tree, and sums the histograms of `nodes`.
     Grow {
         moves: Moves,
         nodes: Vec<u32>,
@@ -75,17 +74,6 @@ pub(super) enum Moves {
     /// Puts a new tree's rows in node 0.
     Start(TreeStart),
     Divide(Vec<Division>),
-}
-
-impl Moves {
-    pub fn new_nodes(&self) -> Vec<u32> {
-        match self {
-            Self::Start(_) => vec![0],
-            Self::Divide(divisions) => {
-                divisions.iter().flat_map(|division| [division.left, division.left + 1]).collect()
-            }
-        }
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -127,7 +115,8 @@ pub(super) struct Histograms {
     pub root: Option<Sum>,
     /// Each feature that has a column and is in the tree, with its sums by node and bin.
     pub dense: Vec<(u32, Packed<Sum>)>,
-    pub stripes: Vec<(u32, Packed<Cell>)>,
+    /// By node, if there are listed features.
+    pub listed: Vec<Packed<Cell>>,
 }
 
 /// Plain values that travel as their bytes.
@@ -195,9 +184,10 @@ impl Reply {
             (Answer::Histograms(own), Answer::Histograms(other)) => {
                 own.root = own.root.zip(other.root).map(|(own, other)| own + other);
                 own.dense.iter_mut().zip(&other.dense).for_each(|(own, other)| own.1.add(&other.1));
-                for ((_, own), (_, other)) in own.stripes.iter_mut().zip(&other.stripes) {
-                    own.0 = merge_cells(&own.0, &other.0);
-                }
+                own.listed
+                    .iter_mut()
+                    .zip(&other.listed)
+                    .for_each(|(own, other)| own.0 = add_cells(&own.0, &other.0));
             }
             (Answer::Leaves(own), Answer::Leaves(other)) => own.add(other),
             (Answer::Counts(own), Answer::Counts(other)) => own.add(other),

@@ -27,6 +27,15 @@ pub(super) struct Sum {
 /// One feature's sums in one node, by bin.
 pub(super) type Histogram = Vec<Sum>;
 
+impl Sum {
+    /// Itself or zero, without a branch.
+    #[inline(always)]
+    pub fn only_if(self, condition: bool) -> Self {
+        let mask = -i64::from(condition);
+        Self { gradient: self.gradient & mask, hessian: self.hessian & mask }
+    }
+}
+
 impl Add for Sum {
     type Output = Self;
 

@@ -9,11 +9,12 @@ use rayon::prelude::*;
 
 use super::command::{Answer, Division, Moves, Request, TreeStart, out_of_step};
 use super::fixed_point::{Histogram, Magnitudes, Sum};
-use super::listed::Cell;
+use super::listed::{Cell, subtract_cells};
 use super::plan::{Bud, Plan};
 use super::settings::Settings;
 use super::split::{Bounds, Candidate, Judge, Scratch, Search};
 use super::{Command, Shards};
+use crate::dataset::Listed;
 use crate::encode::Binning;
 use crate::kernels::vectorized;
 use crate::learn::Lottery;
@@ -42,6 +43,8 @@ pub(super) struct Grower<'a> {
     hooks: &'a Hooks,
     /// By feature, unless it is listed, and slot.
     kept: HashMap<usize, Mutex<Vec<Histogram>>>,
+    /// By slot.
+    kept_cells: Vec<Mutex<Vec<Cell>>>,
     slots: usize,
     /// The most nodes to split in one command.
     batch: usize,
@@ -86,12 +89,6 @@ struct Order<'a> {
     derived: Option<(Arrival<'a>, usize)>,
 }
 
-impl<'a> Order<'a> {
-    fn arrivals(&self) -> impl Iterator<Item = &Arrival<'a>> {
-        [&self.summed].into_iter().chain(self.derived.as_ref().map(|derived| &derived.0))
-    }
-}
-
 impl<'a> Grower<'a> {
     pub fn new(encoding: &'a Encoding, settings: Settings, hooks: &'a Hooks, memory: &Memory) -> Self {
         let features = &encoding.encoder.features;
@@ -99,6 +96,9 @@ impl<'a> Grower<'a> {
             Vec::from_iter((0..features.len()).filter(|&feature| encoding.listing.get(feature).is_none()));
         let node_bytes =
             dense.iter().map(|&feature| features[feature].bins()).sum::<usize>().max(1) * size_of::<Sum>();
+        // A listed feature's absent bin is never stored, and its missing bin hardly ever.
+        let node_bytes = node_bytes
+            + (encoding.listing.cells as usize - 2 * encoding.listing.features.len()) * size_of::<Cell>();
         let frontier = settings.max_leaves.min(1 << settings.max_depth.saturating_sub(2).min(30));
         let (mut slots, mut reservation) = (frontier.min(KEPT_BYTES / node_bytes), memory.nothing());
         while !reservation.try_resize(slots * node_bytes) {
@@ -110,6 +110,7 @@ impl<'a> Grower<'a> {
             settings,
             hooks,
             kept,
+            kept_cells: (0..slots).map(|_| Mutex::default()).collect(),
             slots,
             batch: (KEPT_BYTES / node_bytes).clamp(16, 256),
             _reservation: reservation,
@@ -199,21 +200,12 @@ impl<'a> Grower<'a> {
             }
             self.receive(growth, &orders, feature, histograms);
         };
-        let new_nodes = moves.new_nodes();
-        let cell_sink = |stripe: usize, cells: &[Cell]| {
-            let total = |node: u32| root_sum.get().copied().unwrap_or(growth.buds[node as usize].sum);
-            for cells in cells.chunk_by(|a, b| a.node == b.node) {
-                let node = new_nodes[cells[0].node as usize];
-                let mut arrivals = orders.iter().flat_map(Order::arrivals);
-                if let Some(arrival) = arrivals.find(|arrival| arrival.node == node) {
-                    self.search_stripe(growth, arrival, total(node), stripe, cells);
-                }
-            }
-        };
+        let cell_sink =
+            |place: usize, cells| self.receive_cells(growth, &orders[place], root_sum.get(), cells);
         if let Some(shard) = local {
             local_root.into_iter().for_each(|sum| _ = root_sum.set(sum));
             shard.sum_histograms(&nodes, &sink);
-            shard.sum_cells(&new_nodes, &cell_sink);
+            shard.sum_cells(&nodes, &cell_sink);
         } else {
             let Answer::Histograms(found) =
                 shards.ask(&Command(Request::Grow { moves, nodes: nodes.clone() }))?.0
@@ -227,7 +219,7 @@ impl<'a> Grower<'a> {
                     sums.0.chunks(sums.0.len() / nodes.len()).map(<[Sum]>::to_vec).collect(),
                 );
             });
-            found.stripes.par_iter().for_each(|(stripe, cells)| cell_sink(*stripe as usize, &cells.0));
+            found.listed.into_par_iter().enumerate().for_each(|(place, cells)| cell_sink(place, cells.0));
         }
 
         let arrivals =
@@ -294,26 +286,46 @@ impl<'a> Grower<'a> {
         }
     }
 
-    /// Searches one node's `cells`. Most features are sieved out, and the rest written out in full.
-    fn search_stripe(
+    /// The same for one node's listed features.
+    fn receive_cells(&self, growth: &Growth, order: &Order, root_sum: Option<&Sum>, cells: Vec<Cell>) {
+        let derived = order.derived.as_ref().map(|(arrival, slot)| {
+            let mut rest = std::mem::take(&mut *lock(&self.kept_cells[*slot]));
+            subtract_cells(&mut rest, &cells);
+            (arrival, rest)
+        });
+        for (arrival, cells) in derived.into_iter().chain([(&order.summed, cells)]) {
+            let total = *root_sum.unwrap_or(&growth.buds[arrival.node as usize].sum);
+            self.encoding.listing.features.par_chunks(1024).for_each(|features| {
+                let bounds = [features[0].cells().start, features[features.len() - 1].cells().end];
+                let [start, end] = bounds.map(|bound| cells.partition_point(|cell| cell.cell < bound.into()));
+                self.search_cells(growth, arrival, total, features, &cells[start..end]);
+            });
+            arrival
+                .keep_in
+                .into_iter()
+                .zip([cells])
+                .for_each(|(slot, cells)| *lock(&self.kept_cells[slot]) = cells);
+        }
+    }
+
+    /// Most features are ruled out by a bound on their gain, and the rest written out in full.
+    fn search_cells(
         &self,
         growth: &Growth,
         arrival: &Arrival,
         total: Sum,
-        stripe: usize,
+        mut features: &[Listed],
         mut cells: &[Cell],
     ) {
-        let listing = &self.encoding.listing;
-        let mut features = &listing.features[listing.stripes[stripe].clone()];
         let unsplit = growth.judge.unsplit(total, growth.buds[arrival.node as usize].bounds);
         let (mut histogram, mut scratch) = (Histogram::new(), Scratch::default());
         while let Some(first) = cells.first().filter(|_| !arrival.features.is_empty()) {
-            features =
-                &features[features.iter().take_while(|listed| listed.cells().end <= first.cell).count()..];
+            features = &features
+                [features.iter().take_while(|listed| listed.cells().end <= first.cell as u32).count()..];
             let listed = features[0];
             let own;
             (own, cells) =
-                cells.split_at(cells.iter().take_while(|cell| cell.cell < listed.cells().end).count());
+                cells.split_at(cells.iter().take_while(|cell| cell.cell < listed.cells().end.into()).count());
             let least_gain = f64::from_bits(arrival.least_gain.load(Ordering::Relaxed));
             if growth.judge.most_gain(own.iter().map(|cell| cell.sum), total, unsplit) >= least_gain
                 && arrival.features.binary_search(&listed.feature).is_ok()
@@ -321,7 +333,8 @@ impl<'a> Grower<'a> {
                 histogram.clear();
                 histogram.resize(listed.bins as usize, Sum::default());
                 histogram[usize::from(listed.absent)] = own.iter().fold(total, |rest, cell| rest - cell.sum);
-                own.iter().for_each(|cell| histogram[(cell.cell - listed.first_cell) as usize] = cell.sum);
+                own.iter()
+                    .for_each(|cell| histogram[(cell.cell as u32 - listed.first_cell) as usize] = cell.sum);
                 self.search(growth, arrival, listed.feature as usize, &histogram, &mut scratch);
             }
         }

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::fixed_point::{Histogram, Plane, Scale, Sum};
 use super::node_rows::NodeRows;
 use crate::dataset::{Layout, Lists};
-use crate::kernels::histogram::{PANEL, accumulate};
+use crate::kernels::histogram::{Ahead, PANEL, accumulate};
 use crate::kernels::{Bins, Rows, vectorized};
 use crate::objective::Gradient;
 use crate::sync::lock;
@@ -100,10 +100,8 @@ impl Summer {
         let cells = self.panels.iter().map(Panel::cells).sum::<usize>() * nodes.len();
         let runs = cells.div_ceil(MAX_CELLS).max(if is_short { threads } else { 1 });
         let runs = Vec::from_iter(self.panels.chunks(self.panels.len().div_ceil(runs).max(1)));
-        let helpers = match is_short || runs.len() >= 4 * threads {
-            true => threads / runs.len().max(1),
-            false => threads.div_ceil(runs.len() / 2 + 1) * if threads == 2 { 2 } else { 1 },
-        };
+        let shares_runs = !is_short && runs.len() < 4 * threads;
+        let helpers = if shares_runs { 4 * threads / runs.len().max(1) } else { threads / runs.len().max(1) };
         let helpers = helpers.min(threads).min(sources.len()).max(1);
         runs.par_iter().with_max_len(1).for_each(|panels| {
             let mut partials = Vec::new();
@@ -139,8 +137,10 @@ impl Summer {
         for source in sources {
             let pieces = self.gather(plane, source, nodes, &mut loads, &mut partial.words);
             let mut start = 0;
-            for panel in panels {
+            for (number, panel) in panels.iter().enumerate() {
                 let columns = Vec::from_iter(panel.columns.iter().map(|&column| &source.columns[column]));
+                let next = panels.get(number + 1).map_or(&[][..], |next| &next.columns);
+                let mut ahead = Ahead::new(next.iter().map(|&column| &source.columns[column]));
                 for piece in &pieces {
                     let cells = &mut partial.cells[piece.node * node_cells + start..][..panel.cells()];
                     if piece.spill_first {
@@ -152,7 +152,7 @@ impl Summer {
                         );
                         cells.fill(0);
                     }
-                    accumulate(piece.rows, &partial.words[piece.words.clone()], &columns, cells);
+                    accumulate(piece.rows, &partial.words[piece.words.clone()], &columns, cells, &mut ahead);
                 }
                 start += panel.cells();
             }

@@ -27,8 +27,7 @@ pub(super) fn add_gradients(
                 start.scale.round_all(gradients, rounded);
                 if let Some(lottery) = start.subsample {
                     for (sum, &key) in rounded.iter_mut().zip(keys) {
-                        let mask = -i64::from(lottery.picks(key));
-                        *sum = Sum { gradient: sum.gradient & mask, hessian: sum.hessian & mask };
+                        *sum = sum.only_if(lottery.picks(key));
                     }
                 }
                 leaves.for_each(number * CHUNK, rounded, |leaf, &sum| sums[leaf] += sum);

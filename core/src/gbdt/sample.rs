@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::fixed_point::Magnitudes;
 use crate::Encoding;
 use crate::dataset::{Block, Lists};
+use crate::encode::Binning;
 use crate::kernels::math::smaller;
 use crate::kernels::{Bins, Selection, vectorized};
 use crate::objective::Gradient;
@@ -18,6 +19,8 @@ const LEAST_ROWS: f64 = 1000.0;
 /// A larger sample saves too little to pay for its copy.
 const MOST_USEFUL_SHARE: f64 = 0.5;
 
+const MOST_CATEGORIES: usize = 32;
+
 #[derive(Clone, Copy)]
 pub(super) enum SampleSize {
     Share(f64),
@@ -28,8 +31,10 @@ pub(super) enum SampleSize {
 impl SampleSize {
     /// The size at which trees of `leaves` leaves lose next to nothing.
     pub fn safe(leaves: usize, subsample: f64, encoding: &Encoding) -> Self {
-        // A rare feature has few rows to begin with.
-        if !encoding.listing.features.is_empty() {
+        // A rare feature or category has few rows to begin with.
+        let has_many_categories = |binning: &Binning| matches!(binning, Binning::Categories(known) if known.len() > MOST_CATEGORIES);
+        if !encoding.listing.features.is_empty() || encoding.encoder.features.iter().any(has_many_categories)
+        {
             return Self::Share(1.0);
         }
         let tuned =
@@ -103,13 +108,8 @@ impl Sample {
                 }
             },
         );
-        if block.lists.bytes() > 0 {
-            let mut new_row = vec![None; block.rows()];
-            rows.ids()
-                .iter()
-                .enumerate()
-                .for_each(|(new, &old)| new_row[usize::from(old)] = Some(new as u16));
-            self.lists = block.lists.renumbered(&new_row);
+        if !block.lists.is_empty() {
+            self.lists = block.lists.of_rows(rows.ids());
         }
     }
 

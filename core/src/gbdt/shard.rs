@@ -11,7 +11,7 @@ use super::command::{
 };
 use super::fixed_point::Sum;
 use super::histograms::{Sink, Source, Summer};
-use super::listed::{CellSink, sum_cells};
+use super::listed::{CellSink, CellSummer};
 use super::node_rows::NodeRows;
 use super::placed::{Origin, Placed, locate};
 use super::sample::Sample;
@@ -51,6 +51,7 @@ struct Fit {
     outputs: usize,
     blocks: Vec<BlockState>,
     growing: Option<(TreeStart, Summer)>,
+    cell_summer: CellSummer,
     /// A ranker's gradients, in the order of the groups.
     by_pairs: Vec<Gradient>,
     /// Under dart: the base scores, and every tree with its present weight.
@@ -123,7 +124,8 @@ impl Shard {
         self.fit = None;
         let (data, classes) = (&self.data, self.data.encoding().target.class_count());
         let outputs = job.loss.objective.outputs(classes);
-        let bytes = data.rows() * row_bytes(outputs, job.uses_groups(), job.is_dart);
+        let tables = rayon::current_num_threads() * data.encoding().listing.cells as usize * size_of::<Sum>();
+        let bytes = data.rows() * row_bytes(outputs, job.uses_groups(), job.is_dart) + tables;
         let reservation = data.memory().reserve(bytes, "a fit's scores and gradients")?;
         let state = |block: &Block| BlockState {
             scores: vec![vec![0.0; block.rows()]; outputs],
@@ -139,6 +141,7 @@ impl Shard {
             outputs,
             blocks: data.blocks().par_iter().map(state).collect(),
             growing: None,
+            cell_summer: CellSummer::default(),
             by_pairs: vec![[0.0; 2]; if job.uses_groups() { data.rows() } else { 0 }],
             base: Vec::new(),
             trees: Vec::new(),
@@ -164,17 +167,15 @@ impl Shard {
     /// What a far learner gets in place of the sinks of a local one.
     fn grow(&mut self, moves: &Moves, nodes: &[u32]) -> Result<Histograms> {
         let root = self.move_rows(moves)?;
-        let (dense, stripes) = (Mutex::new(Vec::new()), Mutex::new(Vec::new()));
+        let (dense, listed) = (Mutex::new(Vec::new()), Mutex::new(Vec::new()));
         self.sum_histograms(nodes, &|feature, sums| {
             lock(&dense).push((feature as u32, Packed(sums.concat())))
         });
-        self.sum_cells(&moves.new_nodes(), &|stripe, cells| {
-            lock(&stripes).push((stripe as u32, Packed(cells.to_vec())))
-        });
-        let (mut dense, mut stripes) = (unwrap_lock(dense), unwrap_lock(stripes));
+        self.sum_cells(nodes, &|place, cells| lock(&listed).push((place, Packed(cells))));
+        let (mut dense, mut listed) = (unwrap_lock(dense), unwrap_lock(listed));
         dense.sort_unstable_by_key(|entry| entry.0);
-        stripes.sort_unstable_by_key(|entry| entry.0);
-        Ok(Histograms { root, dense, stripes })
+        listed.sort_unstable_by_key(|entry| entry.0);
+        Ok(Histograms { root, dense, listed: listed.into_iter().map(|entry| entry.1).collect() })
     }
 
     /// At a tree's start, returns the root's sums if listed features will need them.
@@ -222,9 +223,9 @@ impl Shard {
     pub(super) fn sum_cells(&self, nodes: &[u32], sink: &CellSink) {
         let listing = &self.data.encoding().listing;
         if let Some(fit @ Fit { growing: Some((start, _)), .. }) =
-            self.fit.as_ref().filter(|_| !listing.stripes.is_empty())
+            self.fit.as_ref().filter(|_| listing.cells > 0)
         {
-            sum_cells(listing, start.scale, &fit.sources(&self.data), nodes, sink);
+            fit.cell_summer.sum(listing.cells as usize, start.scale, &fit.sources(&self.data), nodes, sink);
         }
     }
 
@@ -320,7 +321,7 @@ impl Fit {
                 total + start.scale.round(source.gradients[usize::from(row)])
             })
         };
-        let has_lists = !data.encoding().listing.stripes.is_empty();
+        let has_lists = data.encoding().listing.cells > 0;
         Ok(has_lists
             .then(|| self.sources(data).into_par_iter().map(total).reduce(Sum::default, |a, b| a + b)))
     }

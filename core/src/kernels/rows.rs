@@ -6,6 +6,8 @@ use std::ops::Range;
 
 use super::bins::{BinSlice, Bins, Test, has_bit};
 use super::simd::{VectorPath, on_path};
+#[cfg(target_arch = "x86_64")]
+use super::strips::Bytes;
 
 /// Row numbers are 16 bits, and four columns of this many rows stay in the second-level cache.
 pub(crate) const MAX_BLOCK_ROWS: usize = 32_768;
@@ -90,6 +92,22 @@ impl RowOrder {
         test: &Test,
         spare: &mut Vec<u16>,
     ) -> usize {
+        #[cfg(target_arch = "x86_64")]
+        if range.len() >= 64 && VectorPath::current() == VectorPath::Avx512 {
+            assert!(
+                column.narrow().len()
+                    >= self.bound * if let BinSlice::Wide(_) = column.slice() { 2 } else { 1 }
+            );
+            spare.resize(spare.len().max(range.len() + 64), 0);
+            let ids = &mut self.ids[range.clone()];
+            // SAFETY: the current path is one that the CPU supports, and the column covers every id.
+            return range.start
+                + on_path(
+                    VectorPath::Avx512,
+                    #[inline(always)]
+                    |_| unsafe { partition_by_vectors(ids, column, test, spare) },
+                );
+        }
         match (column.slice(), test) {
             (BinSlice::Narrow(bins), _) if range.len() >= 1024 => {
                 let table: [bool; 256] = std::array::from_fn(|bin| test.turns_right(bin as u16));
@@ -131,6 +149,72 @@ impl RowOrder {
         ids[lefts..].copy_from_slice(&spare[..rights]);
         range.start + lefts
     }
+}
+
+/// Returns how many rows go left. Needs AVX-512, every id to be a row of `column`, and 64 more
+/// places in `spare` than there are ids.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn partition_by_vectors(ids: &mut [u16], column: &Bins, test: &Test, spare: &mut [u16]) -> usize {
+    const RUN: usize = 512;
+    let (mut lefts, mut rights, mut bins) = (0, 0, [0u8; RUN]);
+    for start in (0..ids.len()).step_by(RUN) {
+        // Bins are fetched a run ahead of their use, since a vector load must wait for byte stores to land.
+        let run = start..ids.len().min(start + RUN);
+        macro_rules! fetch {
+            ($source:expr, |$bin:ident| $byte:expr) => {
+                for (byte, &id) in bins.iter_mut().zip(&ids[run.clone()]) {
+                    // SAFETY: the caller vouches for the ids. The read is volatile to keep it a plain load.
+                    let $bin = unsafe { $source.as_ptr().add(id.into()).read_volatile() };
+                    *byte = $byte;
+                }
+            };
+        }
+        let test = match (column.slice(), test) {
+            (BinSlice::Narrow(source), _) => {
+                fetch!(source, |bin| bin);
+                test
+            }
+            (BinSlice::Wide(source), Test::Among(words)) => {
+                fetch!(source, |bin| has_bit(words, bin).into());
+                &Test::Above { shift: 0, limit: 0 }
+            }
+            (BinSlice::Wide(source), &Test::Above { shift, limit }) => {
+                fetch!(source, |bin| (bin.wrapping_sub(shift) > limit).into());
+                &Test::Above { shift: 0, limit: 0 }
+            }
+        };
+        for (first, &bins) in run.clone().step_by(64).zip(bins.as_chunks::<64>().0) {
+            let (bins, present): (__m512i, _) =
+                (bytemuck::cast(bins), u64::MAX >> (64 - (run.end - first).min(64)));
+            // SAFETY: the caller vouches for AVX-512. Masked loads touch only ids that are present,
+            // and masked stores only places of ids that have been read.
+            unsafe {
+                let turns = match test {
+                    &Test::Above { shift, limit } => bins.above(shift as u8, limit as u8),
+                    Test::Among(words) => bins.among(words),
+                };
+                for half in [0, 32] {
+                    let (present, turns) = ((present >> half) as u32, (turns >> half) as u32);
+                    let rows =
+                        _mm512_maskz_loadu_epi16(present, ids.as_ptr().wrapping_add(first + half).cast());
+                    let (left, right) = (present & !turns, present & turns);
+                    let places = _bzhi_u32(u32::MAX, left.count_ones());
+                    _mm512_mask_storeu_epi16(
+                        ids.as_mut_ptr().add(lefts).cast(),
+                        places,
+                        _mm512_maskz_compress_epi16(left, rows),
+                    );
+                    let turned: [u16; 32] = bytemuck::cast(_mm512_maskz_compress_epi16(right, rows));
+                    spare[rights..][..32].copy_from_slice(&turned);
+                    (lefts, rights) =
+                        (lefts + left.count_ones() as usize, rights + right.count_ones() as usize);
+                }
+            }
+        }
+    }
+    ids[lefts..].copy_from_slice(&spare[..rights]);
+    lefts
 }
 
 /// Writes the marked ones of the 64 rows from `first` on, and returns the marks as bits. Needs AVX-512.

@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 
 use super::bins::{BinSlice, Bins};
 use super::rows::{RowOrder, Rows};
-use super::simd::{VectorPath, on_path};
+use super::simd::{VectorPath, on_path, prefetch};
 
 /// The marked rows of a block, both as a list and as a bit for each row.
 #[derive(Default)]
@@ -46,9 +46,10 @@ impl Selection {
                 #[cfg(target_arch = "x86_64")]
                 VectorPath::Avx512 => {
                     let mut filled = 0;
-                    for (&bins, &mask) in bins.as_chunks::<64>().0.iter().zip(&self.masks) {
+                    for (bins, &mask) in bins.as_chunks::<64>().0.iter().zip(&self.masks) {
+                        prefetch(bins.as_ptr().wrapping_add(2048));
                         // SAFETY: `on_path` passes only a path that the CPU supports.
-                        let kept = unsafe { _mm512_maskz_compress_epi8(mask, bytemuck::cast(bins)) };
+                        let kept = unsafe { _mm512_maskz_compress_epi8(mask, bytemuck::cast(*bins)) };
                         out[filled..][..64].copy_from_slice(bytemuck::bytes_of(&kept));
                         filled += mask.count_ones() as usize;
                     }

@@ -9,14 +9,13 @@ use std::arch::x86_64::*;
 use bytemuck::Pod;
 
 use super::bins::{BinSlice, Bins, STRIP, Test, has_bit};
-use super::simd::{VectorPath, on_path};
-use super::walk::Step;
+use super::simd::{VectorPath, on_path, prefetch};
 
 /// Vectors held in registers at once.
 const HELD: usize = 8;
 
 /// A vector of bytes. The methods may be called only where the CPU has the type's instructions.
-trait Bytes: Pod {
+pub(super) trait Bytes: Pod {
     /// Which lanes turn right.
     type Turns: Copy;
 
@@ -24,17 +23,6 @@ trait Bytes: Pod {
     unsafe fn among(self, words: &[u32]) -> Self::Turns;
     /// Replaces `here` by `right` in the lanes that turn.
     unsafe fn advance(self, turns: Self::Turns, here: u8, right: u8) -> Self;
-
-    /// Tests as many wide bins as there are lanes.
-    #[inline(always)]
-    unsafe fn test_wide(bins: &[u16], test: &Test) -> Self::Turns {
-        let mut turns = Self::zeroed();
-        for (turn, &bin) in bytemuck::bytes_of_mut(&mut turns).iter_mut().zip(bins) {
-            *turn = test.turns_right(bin).into();
-        }
-        // SAFETY: the caller's promise is passed on.
-        unsafe { turns.above(0, 0) }
-    }
 }
 
 impl Bytes for [u8; 16] {
@@ -135,108 +123,173 @@ impl Bytes for __m512i {
             _mm512_mask_mov_epi8(self, moves, _mm512_set1_epi8(right as i8))
         }
     }
-
-    #[inline(always)]
-    unsafe fn test_wide(bins: &[u16], test: &Test) -> u64 {
-        let [low, high]: [__m512i; 2] = bytemuck::pod_read_unaligned(bytemuck::cast_slice(bins));
-        // SAFETY: the caller vouches for AVX-512.
-        unsafe { u64::from(test_words(low, test)) | u64::from(test_words(high, test)) << 32 }
-    }
 }
 
-/// Tests 32 wide bins. Needs AVX-512.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-pub(super) unsafe fn test_words(bins: __m512i, test: &Test) -> u32 {
-    // SAFETY: the caller vouches for AVX-512. Masked loads read only the words that the slice has.
-    unsafe {
-        match test {
-            &Test::Above { shift, limit } => {
-                let shifted = _mm512_sub_epi16(bins, _mm512_set1_epi16(shift as i16));
-                _mm512_cmpgt_epu16_mask(shifted, _mm512_set1_epi16(limit as i16))
+/// An inner node. Its column is one of bytes.
+#[derive(Debug)]
+struct Step {
+    column: u32,
+    first_leaf: u8,
+    right_leaf: u8,
+    /// Whether no earlier step has this column, so that this one fetches the next strip of it.
+    fetches: bool,
+    test: Test,
+}
+
+/// Up to eight tests on one wide column, answered at once by a table with a bit for each.
+#[derive(Debug)]
+struct Digest {
+    column: usize,
+    tests: u32,
+
+    table: Vec<u8>,
+}
+
+/// A tree of at most 256 leaves.
+#[derive(Debug, Default)]
+pub(super) struct Strips {
+    /// Those that test a digest have its number, counted down from `u32::MAX`, as their column.
+    steps: Vec<Step>,
+    digests: Vec<Digest>,
+    /// The steps that compare a wide column, which is done in place.
+    wide_steps: usize,
+}
+
+impl Strips {
+    /// Adds the next inner node in pre-order. Its column has `bins` bins.
+    pub fn push(&mut self, column: usize, bins: usize, test: &Test, [first_leaf, right_leaf]: [u8; 2]) {
+        let (column, test) = match test {
+            Test::Among(words) if Bins::width(bins) > 1 => self.digest(column, bins, words),
+            _ => {
+                self.wide_steps += Bins::width(bins) - 1;
+                (column as u32, test.clone())
             }
-            Test::Among(words) => {
-                let (entry, page) = (_mm512_srli_epi16::<4>(bins), _mm512_srli_epi16::<9>(bins));
-                let mut found = _mm512_setzero_si512();
-                for (number, words) in words.chunks(16).enumerate() {
-                    let table =
-                        _mm512_maskz_loadu_epi32(((1u32 << words.len()) - 1) as u16, words.as_ptr().cast());
-                    let on_page = _mm512_cmpeq_epi16_mask(page, _mm512_set1_epi16(number as i16));
-                    found = _mm512_mask_permutexvar_epi16(found, on_page, entry, table);
-                }
-                _mm512_test_epi16_mask(_mm512_shrdv_epi16(found, found, bins), _mm512_set1_epi16(1))
-            }
+        };
+        let fetches = self.steps.iter().all(|step| step.column != column);
+        self.steps.push(Step { column, first_leaf, right_leaf, fetches, test });
+    }
+
+    /// Gives the bins that are set in `words` a code of their own in a digest, and returns a test for it.
+    fn digest(&mut self, column: usize, bins: usize, words: &[u32]) -> (u32, Test) {
+        let open = self.digests.iter().position(|digest| digest.column == column && digest.tests < u8::BITS);
+        let number = open.unwrap_or_else(|| {
+            self.digests.push(Digest { column, tests: 0, table: vec![0; bins] });
+            self.digests.len() - 1
+        });
+        let Digest { tests, table, .. } = &mut self.digests[number];
+        for (entries, &word) in table.chunks_mut(32).zip(words).filter(|(_, word)| **word != 0) {
+            entries
+                .iter_mut()
+                .enumerate()
+                .for_each(|(bit, entry)| *entry |= ((word >> bit) as u8 & 1) << *tests);
         }
+        *tests += 1;
+        (!(number as u32), Test::among((0..256).filter(|code| code >> (*tests - 1) & 1 == 1)))
     }
-}
 
-/// Rough cycles per row that `step` costs on `path`.
-pub(super) fn cost(path: VectorPath, test: &Test, wide: bool) -> f32 {
-    let lanes = (16 << path as u32) as f32;
-    match (test, wide, path) {
-        (Test::Above { .. }, false, _) => 1.3 / lanes,
-        (Test::Above { .. }, true, _) => 4.0 / lanes,
-        (Test::Among(_), false, VectorPath::Avx2 | VectorPath::Avx512) => 2.5 / lanes,
-        (Test::Among(words), true, VectorPath::Avx512) => (6.0 + words.len() as f32 / 5.0) / lanes,
-        (Test::Among(_), ..) => 1.5,
+    /// Rough cycles per row on `path`.
+    pub fn cost(&self, path: VectorPath) -> f32 {
+        let lanes = (16 << path as u32) as f32;
+        let set_cost = if path == VectorPath::Portable { 1.5 } else { 2.5 / lanes };
+        let step_cost = |step: &Step| if let Test::Among(_) = step.test { set_cost } else { 1.3 / lanes };
+        self.steps.iter().map(step_cost).sum::<f32>()
+            + 4.0 * self.wide_steps as f32 / lanes
+            + 0.7 * self.digests.len() as f32
     }
-}
 
-/// Writes the leaf of each row from `first_row` on. Both that and `leaves` cover whole strips.
-pub(super) fn find_leaves(
-    path: VectorPath,
-    steps: &[Step],
-    columns: &[&Bins],
-    first_row: usize,
-    leaves: &mut [u8],
-) {
-    debug_assert!(first_row.is_multiple_of(STRIP) && leaves.len().is_multiple_of(STRIP));
-    on_path(
-        path,
-        #[inline(always)]
-        // SAFETY: `on_path` passes only a path that the CPU supports.
-        |path| unsafe {
-            match path {
-                #[cfg(target_arch = "x86_64")]
-                VectorPath::Avx512 => sweep::<__m512i>(steps, columns, first_row, leaves),
-                #[cfg(target_arch = "x86_64")]
-                VectorPath::Avx2 => sweep::<__m256i>(steps, columns, first_row, leaves),
-                _ => sweep::<[u8; 16]>(steps, columns, first_row, leaves),
-            }
-        },
-    );
-}
-
-#[inline(always)]
-unsafe fn sweep<V: Bytes>(steps: &[Step], columns: &[&Bins], first_row: usize, leaves: &mut [u8]) {
-    let lanes = size_of::<V>();
-    for (number, leaves) in leaves.chunks_exact_mut(HELD * lanes).enumerate() {
-        let rows = first_row + number * HELD * lanes..first_row + (number + 1) * HELD * lanes;
-        let mut held = [V::zeroed(); HELD];
-        for step in steps {
-            let (here, right) = (step.first_leaf as u8, step.right_leaf as u8);
-            macro_rules! advance {
-                ($bins:ident => $turns:expr) => {{
-                    let bins = &$bins[rows.clone()];
-                    for (vector, held) in held.iter_mut().enumerate() {
-                        let $bins = &bins[vector * lanes..][..lanes];
-                        // SAFETY: the caller vouches for `V`'s instructions.
-                        *held = unsafe { held.advance($turns, here, right) };
+    /// Writes the leaf of each row from `first_row` on. Both that and `leaves` cover whole strips.
+    pub fn find_leaves(
+        &self,
+        path: VectorPath,
+        columns: &[&Bins],
+        first_row: usize,
+        leaves: &mut [u8],
+        spare: &mut Vec<[u8; STRIP]>,
+    ) {
+        spare.resize(spare.len().max(self.digests.len() + 1), [0; STRIP]);
+        on_path(
+            path,
+            #[inline(always)]
+            |path| {
+                for (number, leaves) in leaves.as_chunks_mut::<STRIP>().0.iter_mut().enumerate() {
+                    let first_row = first_row + number * STRIP;
+                    for (digest, codes) in self.digests.iter().zip(&mut spare[1..]) {
+                        digest.look_up(&columns[digest.column].wide()[first_row..][..STRIP], codes);
                     }
-                }};
+                    // SAFETY: `on_path` passes only a path that the CPU supports.
+                    unsafe {
+                        match path {
+                            #[cfg(target_arch = "x86_64")]
+                            VectorPath::Avx512 => self.sweep::<__m512i>(columns, first_row, leaves, spare),
+                            #[cfg(target_arch = "x86_64")]
+                            VectorPath::Avx2 => self.sweep::<__m256i>(columns, first_row, leaves, spare),
+                            _ => self.sweep::<[u8; 16]>(columns, first_row, leaves, spare),
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    /// `spare` has room for one strip, and then the digests' codes.
+    #[inline(always)]
+    unsafe fn sweep<V: Bytes>(
+        &self,
+        columns: &[&Bins],
+        first_row: usize,
+        leaves: &mut [u8; STRIP],
+        spare: &mut [[u8; STRIP]],
+    ) {
+        let (lanes, ([turns], codes)) = (size_of::<V>(), spare.split_at_mut(1)) else { unreachable!() };
+        for (part, leaves) in leaves.chunks_exact_mut(HELD * lanes).enumerate() {
+            let (offset, rows) = (part * HELD * lanes, HELD * lanes);
+            let mut held = [V::zeroed(); HELD];
+            for Step { column, first_leaf, right_leaf, fetches, test } in &self.steps {
+                let (bins, test) = match (columns.get(*column as usize).map(|column| column.slice()), test) {
+                    (Some(BinSlice::Narrow(bins)), _) => (&bins[first_row + offset..][..rows], test),
+                    (Some(BinSlice::Wide(bins)), &Test::Above { shift, limit }) => {
+                        for (turn, bin) in turns[..rows].iter_mut().zip(&bins[first_row + offset..][..rows]) {
+                            *turn = (bin.wrapping_sub(shift) > limit).into();
+                        }
+                        (&turns[..rows], &Test::Above { shift: 0, limit: 0 })
+                    }
+                    _ => (&codes[!column as usize][offset..][..rows], test),
+                };
+                if *fetches {
+                    (0..rows)
+                        .step_by(64)
+                        .for_each(|line| prefetch(bins.as_ptr().wrapping_add(2 * STRIP + line)));
+                }
+                macro_rules! advance {
+                    ($vector:ident => $turns:expr) => {
+                        for (number, held) in held.iter_mut().enumerate() {
+                            let $vector: V = bytemuck::pod_read_unaligned(&bins[number * lanes..][..lanes]);
+                            // SAFETY: the caller vouches for `V`'s instructions.
+                            *held = unsafe { held.advance($turns, *first_leaf, *right_leaf) };
+                        }
+                    };
+                }
+                match test {
+                    &Test::Above { shift, limit } => advance!(bins => bins.above(shift as u8, limit as u8)),
+                    Test::Among(words) => advance!(bins => bins.among(words)),
+                }
             }
-            match (columns[step.column as usize].slice(), &step.test) {
-                (BinSlice::Narrow(bins), &Test::Above { shift, limit }) => {
-                    advance!(bins => bytemuck::pod_read_unaligned::<V>(bins).above(shift as u8, limit as u8));
-                }
-                (BinSlice::Narrow(bins), Test::Among(words)) => {
-                    advance!(bins => bytemuck::pod_read_unaligned::<V>(bins).among(words));
-                }
-                (BinSlice::Wide(bins), test) => advance!(bins => V::test_wide(bins, test)),
+            for (leaves, held) in leaves.chunks_exact_mut(lanes).zip(held) {
+                leaves.copy_from_slice(bytemuck::bytes_of(&held));
             }
         }
-        for (leaves, held) in leaves.chunks_exact_mut(lanes).zip(held) {
-            leaves.copy_from_slice(bytemuck::bytes_of(&held));
+    }
+}
+
+impl Digest {
+    #[inline(always)]
+    fn look_up(&self, bins: &[u16], codes: &mut [u8; STRIP]) {
+        assert!(usize::from(bins.iter().fold(0, |most, &bin| bin.max(most))) < self.table.len());
+        for (codes, bins) in codes.as_chunks_mut::<8>().0.iter_mut().zip(bins.as_chunks::<8>().0) {
+            for (code, &bin) in codes.iter_mut().zip(bins) {
+                // SAFETY: every bin was checked above. The read is volatile to keep it a plain load.
+                *code = unsafe { self.table.as_ptr().add(bin.into()).read_volatile() };
+            }
         }
     }
 }

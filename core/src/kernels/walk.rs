@@ -5,16 +5,17 @@ use std::ops::Range;
 use super::bins::{Bins, STRIP, Test};
 use super::rows::RowOrder;
 use super::simd::VectorPath;
-use super::strips;
+use super::strips::{self, Strips};
 
 /// An inner node. Leaves are numbered from left to right.
 #[derive(Debug)]
-pub(super) struct Step {
-    pub column: u32,
-    pub first_leaf: u32,
+struct Step {
+    column: u32,
+    bins: u32,
+    first_leaf: u32,
     /// The first leaf under the right child.
-    pub right_leaf: u32,
-    pub test: Test,
+    right_leaf: u32,
+    test: Test,
 }
 
 /// A tree, ready to run on binned columns.
@@ -26,8 +27,9 @@ pub(crate) struct Walk {
     /// Steps whose right child has yet to be added.
     open: Vec<usize>,
     leaves: usize,
-    /// Cycles per row of the strip walk, on each path.
-    strip_costs: [f32; 3],
+    strips: Strips,
+    /// For each path, whether testing every node on every row beats following each row's own path.
+    suits_strips: [bool; 3],
 }
 
 /// The leaves that some rows reach, and the space to find them in.
@@ -38,6 +40,7 @@ pub(crate) struct Leaves {
     large: Vec<u32>,
     order: RowOrder,
     spare: Vec<u16>,
+    codes: Vec<[u8; STRIP]>,
 }
 
 impl Leaves {
@@ -53,7 +56,7 @@ impl Leaves {
 
     /// Frees the space that was needed only for finding them.
     pub fn shrink(&mut self) {
-        (self.order, self.spare) = Default::default();
+        (self.order, self.spare, self.codes) = Default::default();
     }
 
     pub fn bytes(&self) -> usize {
@@ -64,11 +67,14 @@ impl Leaves {
 impl Walk {
     /// Adds the next node in pre-order, which tests a column of `bins` bins.
     pub fn push_split(&mut self, column: usize, bins: usize, test: Test) {
-        for (cost, path) in self.strip_costs.iter_mut().zip(VectorPath::ALL) {
-            *cost += strips::cost(path, &test, Bins::width(bins) > 1);
-        }
         self.open.push(self.steps.len());
-        self.steps.push(Step { column: column as u32, first_leaf: self.leaves as u32, right_leaf: 0, test });
+        self.steps.push(Step {
+            column: column as u32,
+            bins: bins as u32,
+            first_leaf: self.leaves as u32,
+            right_leaf: 0,
+            test,
+        });
     }
 
     /// Adds the next node in pre-order, which is a leaf.
@@ -78,12 +84,22 @@ impl Walk {
         self.leaves += 1;
         if let Some(parent) = self.open.pop() {
             self.steps[parent].right_leaf = self.leaves as u32;
+        } else if self.leaves <= 256 {
+            for Step { column, bins, first_leaf, right_leaf, test } in &self.steps {
+                self.strips.push(
+                    *column as usize,
+                    *bins as usize,
+                    test,
+                    [*first_leaf as u8, *right_leaf as u8],
+                );
+            }
+            self.suits_strips =
+                VectorPath::ALL.map(|path| self.strips.cost(path) <= 2.0 * (self.leaves.ilog2() + 2) as f32);
         }
     }
 
-    /// Whether testing every node on every row beats following each row's own path.
     pub fn suits_strips(&self, path: VectorPath) -> bool {
-        self.leaves <= 256 && self.strip_costs[path as usize] <= 2.0 * (self.leaves.ilog2() + 2) as f32
+        self.suits_strips[path as usize]
     }
 
     /// Finds the leaves of `rows`, which start at a multiple of [`STRIP`].
@@ -92,7 +108,7 @@ impl Walk {
         leaves.by_strips = rows.len() >= 16 && self.suits_strips(path);
         if leaves.by_strips {
             leaves.small.resize(rows.len().next_multiple_of(STRIP), 0);
-            strips::find_leaves(path, &self.steps, columns, rows.start, &mut leaves.small);
+            self.strips.find_leaves(path, columns, rows.start, &mut leaves.small, &mut leaves.codes);
         } else if rows.len() >= self.leaves.max(16) {
             self.find_by_partitions(columns, rows, leaves);
         } else {
@@ -211,7 +227,7 @@ mod tests {
             assert_eq!(found.large, expected[STRIP..]);
             for path in VectorPath::ALL.into_iter().filter(|_| leaves <= 256) {
                 let (mut found, mut scores) = (vec![0; ROWS], vec![0.5; ROWS - 3]);
-                strips::find_leaves(path, &walk.steps, &columns, 0, &mut found);
+                walk.strips.find_leaves(path, &columns, 0, &mut found, &mut Vec::new());
                 strips::add_values(path, &walk.values, &found, &mut scores);
                 assert!(
                     scores.iter().zip(&expected).all(|(&score, &leaf)| score == leaf as f32 + 0.5),

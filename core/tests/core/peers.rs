@@ -11,17 +11,28 @@ fn rows_of(case: &Json) -> (RecordBatch, RecordBatch) {
     let whole = read_parquet(case["file"].as_str().unwrap());
     let label = case["options"]["label"].as_str().unwrap();
     let names = case["features"].as_array().unwrap().iter().map(|name| name.as_str().unwrap()).chain([label]);
-    let mut table = whole.project(&Vec::from_iter(names.map(|name| whole.schema().index_of(name).unwrap()))).unwrap();
+    let mut table =
+        whole.project(&Vec::from_iter(names.map(|name| whole.schema().index_of(name).unwrap()))).unwrap();
     let mut fifths = Vec::from_iter(0..table.num_rows());
     if case["options"]["objective"] == "reg:logistic" {
-        table = with_column(&table, label, doubles(floats(&whole[label]).iter().map(|percent| percent / 100.0)));
+        table =
+            with_column(&table, label, doubles(floats(&whole[label]).iter().map(|percent| percent / 100.0)));
     } else if case["options"]["objective"] == "rank:ndcg" {
-        let grade = |delay: &f64| [60.0, 15.0, 0.0, -15.0].iter().filter(|&bound| delay < bound).count() as f64;
+        let grade =
+            |delay: &f64| [60.0, 15.0, 0.0, -15.0].iter().filter(|&bound| delay < bound).count() as f64;
         table = with_column(&table, label, doubles(floats(&whole[label]).iter().map(grade)));
-        fifths = floats(&whole["month"]).iter().zip(floats(&whole["day"])).map(|(month, day)| (31.0 * month + day) as usize).collect();
+        fifths = floats(&whole["month"])
+            .iter()
+            .zip(floats(&whole["day"]))
+            .map(|(month, day)| (31.0 * month + day) as usize)
+            .collect();
         table = with_column(&table, "qid", doubles(fifths.iter().map(|&day| day as f64)));
     }
-    let rows = |test: bool| (0..table.num_rows()).filter(|&row| (fifths[row] % 5 == 0) == test && whole[label].is_valid(row)).collect::<Vec<_>>();
+    let rows = |test: bool| {
+        (0..table.num_rows())
+            .filter(|&row| (fifths[row] % 5 == 0) == test && whole[label].is_valid(row))
+            .collect::<Vec<_>>()
+    };
     (pick(&table, rows(false)), pick(&table, rows(true)))
 }
 
@@ -46,7 +57,10 @@ fn test_loss_is_within_one_percent_of_the_peers() {
         let sign = if case["metric"] == "ndcg@10" { -1.0 } else { 1.0 };
         let losses = case["losses"].as_object().unwrap().values().filter_map(Json::as_f64);
         let best = losses.map(|loss| sign * loss).fold(f64::MAX, f64::min);
-        let line = format!("{} on {}: {ours:.6} beside {}", case["options"]["objective"], case["file"], case["losses"]);
+        let line = format!(
+            "{} on {}: {ours:.6} beside {}",
+            case["options"]["objective"], case["file"], case["losses"]
+        );
         println!("{line}");
         worse.extend((sign * ours > best + 0.01 * best.abs()).then_some(line));
     }
