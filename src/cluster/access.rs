@@ -26,7 +26,7 @@ pub struct Access {
 impl Access {
     /// Access by a secret that the coordinator and all workers share.
     ///
-    /// Whoever has it can read whatever the workers can. White space around it is ignored.
+    /// Whoever has it can read and write whatever the workers can. White space around it is ignored.
     pub fn new(token: &str) -> Result<Self> {
         let token = token.trim();
         let bearer = HeaderValue::from_str(&format!("Bearer {token}")).ok().filter(|_| !token.is_empty());

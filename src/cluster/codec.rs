@@ -41,8 +41,8 @@ pub(super) fn round_trips(plan: &Plan, task: &TaskContext) -> bool {
 }
 
 fn pack(plan: Plan) -> Result<Vec<u8>> {
-    let with_options = |node: Plan| match TextOptions::of(&node) {
-        Some(options) => Ok(Transformed::yes(Step::TextScan(options).over([node]))),
+    let with_options = |node: Plan| match TextOptions::take(&node)? {
+        Some((options, scan)) => Ok(Transformed::yes(Step::TextScan(options).over([scan]))),
         None => Ok(Transformed::no(node)),
     };
     let (plan, converter) = (plan.transform_up(with_options).data()?, DeduplicatingProtoConverter::default());

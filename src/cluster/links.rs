@@ -95,7 +95,7 @@ impl Links {
                     name(&url)
                 ),
                 Some(status) => links.mark_lost(&url, root_cause(status)),
-                None if is_loss(&error) || message(&error).starts_with("worker http") => error,
+                None if is_loss(&error) || error.find_root().message().starts_with("worker http") => error,
                 None => exec_datafusion_err!("worker {}: {}", name(&url), message(&error)),
             }
         }
@@ -113,7 +113,11 @@ pub(super) fn is_loss(error: &DataFusionError) -> bool {
 
 /// An error's text, without the names of its wrappers.
 pub(super) fn message(error: &DataFusionError) -> String {
-    error.find_root().message().into_owned()
+    match error {
+        DataFusionError::Shared(cause) => message(cause),
+        DataFusionError::Context(context, cause) => format!("{context}: {}", message(cause)),
+        other => other.find_root().message().into_owned(),
+    }
 }
 
 pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {

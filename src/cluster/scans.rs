@@ -14,6 +14,7 @@ use object_store::memory::InMemory;
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
+use crate::tables::libsvm::{LibsvmSource, Repeats};
 
 pub(super) fn file_scan(plan: &Plan) -> Option<&FileScanConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
@@ -80,32 +81,69 @@ fn reads_json_arrays(scan: &FileScanConfig) -> bool {
     opener.and_then(|opener| opener.open(PartitionedFile::new("part", 2).with_range(0, 1))).is_err()
 }
 
-/// The options of a CSV or JSON scan that DataFusion does not encode.
+/// The options of a scan of text files that DataFusion does not encode.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct TextOptions {
     compression: String,
-    terminator: Option<u8>,
-    is_json_array: bool,
+    syntax: Syntax,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum Syntax {
+    Csv { terminator: Option<u8> },
+    Json { is_array: bool },
+    Libsvm(Repeats),
 }
 
 impl TextOptions {
-    pub fn of(plan: &Plan) -> Option<Self> {
-        let scan = file_scan(plan).filter(|scan| matches!(scan.file_source.file_type(), "csv" | "json"))?;
-        Some(Self {
-            compression: scan.file_compression_type.get_variant().to_string(),
-            terminator: scan.file_source.downcast_ref().and_then(CsvSource::terminator),
-            is_json_array: reads_json_arrays(scan),
-        })
+    /// Parts a scan of text files into these options and a scan that DataFusion can encode.
+    pub fn take(plan: &Plan) -> Result<Option<(Self, Plan)>> {
+        let Some(scan) = file_scan(plan) else { return Ok(None) };
+        let source = &scan.file_source;
+        let (syntax, encodable) = if let Some(csv) = source.downcast_ref::<CsvSource>() {
+            (Syntax::Csv { terminator: csv.terminator() }, Arc::clone(plan))
+        } else if source.downcast_ref::<JsonSource>().is_some() {
+            (Syntax::Json { is_array: reads_json_arrays(scan) }, Arc::clone(plan))
+        } else if let Some(libsvm) = source.downcast_ref::<LibsvmSource>() {
+            // A JSON scan has no options of its own, so it can carry the files and columns of any format.
+            (
+                Syntax::Libsvm(libsvm.repeats),
+                read_with(scan.clone(), JsonSource::new(source.table_schema().clone()))?,
+            )
+        } else {
+            return Ok(None);
+        };
+        Ok(Some((
+            Self { compression: scan.file_compression_type.get_variant().to_string(), syntax },
+            encodable,
+        )))
     }
 
     pub fn restore(&self, plan: &Plan) -> Result<Plan> {
         let Some(mut scan) = file_scan(plan).cloned() else { return internal_err!("expected a file scan") };
         scan.file_compression_type = self.compression.parse::<FileCompressionType>()?;
-        if let Some(csv) = scan.file_source.downcast_ref::<CsvSource>() {
-            scan.file_source = Arc::new(csv.with_terminator(self.terminator));
-        } else if let Some(json) = scan.file_source.downcast_ref::<JsonSource>() {
-            scan.file_source = Arc::new(json.clone().with_newline_delimited(!self.is_json_array));
+        let schema = scan.file_source.table_schema().clone();
+        match self.syntax {
+            Syntax::Csv { terminator } => {
+                if let Some(csv) = scan.file_source.downcast_ref::<CsvSource>() {
+                    scan.file_source = Arc::new(csv.with_terminator(terminator));
+                }
+                Ok(DataSourceExec::from_data_source(scan))
+            }
+            Syntax::Json { is_array } => {
+                read_with(scan, JsonSource::new(schema).with_newline_delimited(!is_array))
+            }
+            Syntax::Libsvm(repeats) => read_with(scan, LibsvmSource::new(schema, repeats)),
         }
-        Ok(DataSourceExec::from_data_source(scan))
     }
+}
+
+/// A scan of the same files and columns with another reader.
+fn read_with(mut scan: FileScanConfig, source: impl FileSource) -> Result<Plan> {
+    let projected = scan.file_source.projection().map(|columns| source.try_pushdown_projection(columns));
+    let Some(source) = projected.transpose()?.flatten() else {
+        return internal_err!("a text scan has no projection");
+    };
+    scan.file_source = source;
+    Ok(DataSourceExec::from_data_source(scan))
 }

@@ -6,7 +6,7 @@ mod factory;
 mod format;
 mod held_writes;
 mod inspect;
-mod libsvm;
+pub(crate) mod libsvm;
 mod listing;
 mod location;
 mod partitions;

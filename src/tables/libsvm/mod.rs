@@ -19,8 +19,8 @@ use datafusion_datasource::TableSchema;
 use object_store::{ObjectMeta, ObjectStore};
 
 use super::inspect::Options;
-use rows::Repeats;
-use scan::LibsvmSource;
+pub(crate) use rows::Repeats;
+pub(crate) use scan::LibsvmSource;
 
 #[derive(Debug)]
 pub(super) struct LibsvmFormat {

@@ -12,8 +12,8 @@ use lexical_core::FromLexical;
 use memchr::{memchr, memchr2};
 
 /// What becomes of an index that a line has more than once.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Repeats {
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Repeats {
     Refuse,
     Sum,
     Last,

@@ -32,10 +32,10 @@ const MAX_LINE_BYTES: usize = 256 << 20;
 const BATCH_ENTRIES: usize = 1 << 20;
 
 #[derive(Clone)]
-pub(super) struct LibsvmSource {
+pub(crate) struct LibsvmSource {
     schema: TableSchema,
     projection: SplitProjection,
-    repeats: Repeats,
+    pub repeats: Repeats,
     batch_size: usize,
     metrics: ExecutionPlanMetricsSet,
 }

@@ -38,6 +38,7 @@ const TABLES: &str = "
     CREATE VIEW typed AS SELECT * FROM '$dir/typed.parquet';
     CREATE VIEW text AS SELECT * FROM '$dir/rows.csv';
     CREATE TABLE open AS SELECT value AS shop FROM range(30, 50);
+    CREATE EXTERNAL TABLE sparse STORED AS LIBSVM LOCATION '$dir/sparse.txt' OPTIONS ('repeated_indices' 'sum');
     CREATE EXTERNAL TABLE listed STORED AS JSON LOCATION '$dir/array.json'
         OPTIONS ('format.newline_delimited' 'false')";
 
@@ -53,6 +54,7 @@ const DIVIDED: &[&str] = &[
     "SELECT * FROM '$dir/notes.csv'",
     "SELECT * FROM '$dir/semicolons.csv'",
     "SELECT * FROM '$dir/mac.csv'",
+    "SELECT features, label + 1 FROM sparse WHERE qid > 1",
     "SELECT * FROM '$dir/parts/' WHERE part <> '1'",
     "SELECT * FROM typed",
     "SELECT id, unnest(list), pair['b'], lookup['k'] FROM typed WHERE pair['a'] > 8",
@@ -151,6 +153,7 @@ async fn write_files() -> Scratch {
     let scratch = Scratch::new();
     scratch.rows(FILES).await;
     scratch.write("semicolons.csv", "Sales\nid;price\n1;2,5\n2;1000,25\n3;\n");
+    scratch.write("sparse.txt", "1 qid:1 3:0.5\n0 qid:2 1:2 1:3\n2 qid:2\n1 qid:3 7:1 9:-4\n");
     scratch.write("mac.csv", "a,b\r1,x\r2,y\r3,z\r");
     scratch.write(
         "array.json",
