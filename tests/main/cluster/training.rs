@@ -52,6 +52,26 @@ async fn any_number_of_workers_gives_the_same_bits() {
 }
 
 #[tokio::test]
+async fn every_kind_of_fit_runs_on_workers() {
+    let (scratch, workers) = (Scratch::new(), Workers::start(3));
+    let (ctx, rows) = (workers.session(), write_rows(&scratch).await);
+    for (options, columns) in [
+        ("group = 'kind'", "x, n, kind, floor(y / 3) AS label"),
+        ("subsample = 0.7", "map([kind, 'n'], [x, n]) AS features, [kind, 'n' || n] AS tags, y AS label"),
+        ("booster = 'dart', rate_drop = 0.5, monotone_constraints = {x: 1}", "x, kind, y AS label"),
+        ("objective = 'reg:absoluteerror'", "x, kind, y AS label"),
+        ("objective = 'count:poisson', base_margin = 'n'", "x, n, floor(y) AS label"),
+    ] {
+        let options = format!("n_estimators = 3, max_depth = 3, {options}");
+        let query = format!("SELECT {columns} FROM {rows}");
+        assert!(
+            trained(&ctx, &options, &query).await == trained(&local(), &options, &query).await,
+            "{options}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn only_rows_that_exist_nowhere_else_pass_through_the_coordinator() {
     let (scratch, workers) = (Scratch::new(), Workers::start(3));
     let batches = Vec::from_iter((0..10).map(|batch| regression_rows(batch * 500..(batch + 1) * 500)));
