@@ -52,7 +52,7 @@ pub use hooks::{Checkpoints, Custom, Hooks, Progress, ProgressCallback, RowFunct
 pub use kernels::VectorPath;
 pub use learn::{train, train_on};
 pub use memory::{Memory, MemoryPool};
-pub use model::{Evaluation, EvaluationSums, Model, Output};
+pub use model::{Evaluation, EvaluationSums, Model, Output, XgboostSyntax};
 pub use names::find_name;
 pub use options::{DataParams, Options, Params, Space, Value, options_markdown};
 pub use survey::{Census, Encoding, Summary, Survey};

@@ -33,7 +33,7 @@ impl Statement {
                 Err(error) => return Err(error),
             },
             Kind::Export { name, location, format } => {
-                session.export(&session.model(name).await?, &location, format).await?;
+                session.export(name, &location, format).await?;
                 None
             }
             Kind::Evaluate { name, query } => {
@@ -105,9 +105,12 @@ impl Session<'_> {
         Ok(model)
     }
 
-    async fn export(&self, model: &Model, location: &str, format: Format) -> Result<()> {
+    async fn export(&self, name: Ident, location: &str, format: Format) -> Result<()> {
         let (store, path) = tables::locate(&self.ctx.runtime_env(), location)?;
-        store.put(&path, format.write(model)?.into()).await.map_err(storage_error(location))?;
+        let (model, name, target) =
+            (self.model(name.clone()).await?, self.normalize(name), location.to_owned());
+        let bytes = blocking(move || Ok(format.write(&model, &name, &target)?)).await?;
+        store.put(&path, bytes.into()).await.map_err(storage_error(location))?;
         Ok(())
     }
 }

@@ -13,6 +13,7 @@ mod examples;
 mod libsvm;
 mod loading;
 mod metrics;
+mod model_files;
 mod model_store;
 #[cfg(feature = "cli")]
 mod s3;

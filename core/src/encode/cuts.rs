@@ -18,12 +18,15 @@ pub(crate) struct Cuts {
     /// The cuts as integers at that scale.
     integers: Vec<i64>,
     table: OnceLock<Box<SearchTable>>,
+    /// Whether rounding to `f32` would merge training values that the cuts part.
+    pub needs_doubles: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Stored {
     Floats(Vec<f64>),
     Exact { doubled: Vec<String>, scale: i8 },
+    NeedsDoubles(Box<Stored>),
 }
 
 impl Cuts {
@@ -32,8 +35,15 @@ impl Cuts {
     pub fn choose(values: &[(i256, u64)], scale: Option<i8>, max_bin: usize) -> Self {
         let borders =
             borders(values, max_bin).into_iter().map(|above| (values[above - 1].0, values[above].0));
+        let single = |x: i256| match scale {
+            Some(scale) => (large_to_float(x) / power_of_ten(scale)) as f32,
+            None => digest_to_float(x.as_i128() as i64) as f32,
+        };
+        let merged = borders.clone().filter(|&(below, above)| single(below) == single(above)).count();
+        // Among many values, a few borders fall between close neighbours by chance.
+        let needs_doubles = merged > if values.len() <= max_bin { 0 } else { max_bin / 10 };
         // Halfway is the best guess for unseen values, and is robust to a change of type.
-        match scale {
+        let cuts = match scale {
             Some(scale) => {
                 Self::exact(borders.map(|(below, above)| add_saturating(below, above)).collect(), scale)
             }
@@ -46,17 +56,18 @@ impl Cuts {
                     })
                     .collect(),
             ),
-        }
+        };
+        Self { needs_doubles, ..cuts }
     }
 
     pub fn from_floats(floats: Vec<f64>) -> Self {
-        Self { floats, exact: None, integers: Vec::new(), table: OnceLock::new() }
+        Self { floats, exact: None, integers: Vec::new(), table: OnceLock::new(), needs_doubles: false }
     }
 
     fn exact(doubled: Vec<i256>, scale: i8) -> Self {
         let floats = doubled.iter().map(|&cut| large_to_float(cut) / 2.0 / power_of_ten(scale)).collect();
         let integers = narrowed(&rescaled(&doubled, scale, scale));
-        Self { floats, exact: Some((doubled, scale)), integers, table: OnceLock::new() }
+        Self { floats, exact: Some((doubled, scale)), integers, table: OnceLock::new(), needs_doubles: false }
     }
 
     pub fn len(&self) -> usize {
@@ -106,6 +117,18 @@ impl Cuts {
             }
             _ => position_among(&self.floats, &other.floats[position]),
         }
+    }
+
+    /// The least value in a bin other than the missing one, and the least above it.
+    pub fn ends(&self, bin: u16) -> (f64, f64) {
+        let cut = |back: usize| self.floats.get(usize::from(bin).checked_sub(back)?).copied();
+        (cut(2).unwrap_or(f64::NEG_INFINITY), cut(1).unwrap_or(f64::INFINITY))
+    }
+
+    /// The one integer in a bin that an imported model made for a category's code.
+    pub fn code_of_bin(&self, bin: u16) -> Option<u32> {
+        let (low, high) = self.ends(bin);
+        (f64::from(low as u32) == low && high == low + 1.0).then_some(low as u32)
     }
 
     pub fn write_bins(&self, numbers: &Numbers, bins: &mut [u16]) {
@@ -259,6 +282,7 @@ impl Clone for Cuts {
         Self {
             exact: self.exact.clone(),
             integers: self.integers.clone(),
+            needs_doubles: self.needs_doubles,
             ..Self::from_floats(self.floats.clone())
         }
     }
@@ -266,12 +290,13 @@ impl Clone for Cuts {
 
 impl From<Cuts> for Stored {
     fn from(cuts: Cuts) -> Self {
-        match cuts.exact {
+        let stored = match cuts.exact {
             Some((doubled, scale)) => {
                 Self::Exact { doubled: doubled.iter().map(i256::to_string).collect(), scale }
             }
             None => Self::Floats(cuts.floats),
-        }
+        };
+        if cuts.needs_doubles { Self::NeedsDoubles(stored.into()) } else { stored }
     }
 }
 
@@ -280,6 +305,7 @@ impl TryFrom<Stored> for Cuts {
 
     fn try_from(stored: Stored) -> Result<Self, Self::Error> {
         let cuts = match stored {
+            Stored::NeedsDoubles(cuts) => Some(Self { needs_doubles: true, ..Self::try_from(*cuts)? }),
             Stored::Floats(floats) => (floats.is_sorted() && !floats.iter().any(|cut| cut.is_nan()))
                 .then(|| Self::from_floats(floats)),
             Stored::Exact { doubled, scale } => {

@@ -15,6 +15,8 @@ use crate::names::quoted;
 pub struct Input {
     pub(crate) name: String,
     pub(crate) kind: Kind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) positions: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +61,11 @@ impl Input {
     pub(crate) fn of(field: &Field, categorical: bool) -> Result<Self> {
         let (name, data_type) = (field.name().clone(), field.data_type());
         if let Some(keys) = KeyKind::of(data_type).filter(|_| !categorical) {
-            return Ok(Self { name, kind: Kind::Sparse { keys, width: 0, absent_is_missing: false } });
+            return Ok(Self {
+                name,
+                kind: Kind::Sparse { keys, width: 0, absent_is_missing: false },
+                positions: None,
+            });
         }
         let kind = match Self::number_type(data_type).map(|number| number.family) {
             _ if Categories::is_text(data_type) => Kind::Category { numbers: None },
@@ -75,7 +81,7 @@ impl Input {
                 quoted(&name)
             ),
         };
-        Ok(Self { name, kind })
+        Ok(Self { name, kind, positions: None })
     }
 
     /// The type of a column's numbers, or of its lists' elements.
@@ -86,6 +92,12 @@ impl Input {
     /// The column's name in training.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// For an imported model without feature names, how many features it has. They are then this
+    /// one input: a map from their positions, a list, or a struct with a field for each in turn.
+    pub fn positions(&self) -> Option<usize> {
+        self.positions
     }
 
     /// How many features the column gives.
@@ -99,6 +111,9 @@ impl Input {
 
     /// What the column holds, in words.
     pub(crate) fn describe(&self) -> String {
+        if let Some(count) = self.positions {
+            return format!("{count} numbers by position, as columns, a list or a map from 0 on");
+        }
         match self.kind {
             Kind::Number(family) => family.describe().into(),
             Kind::Sparse { keys, .. } => keys.describe().into(),
@@ -117,7 +132,15 @@ impl Input {
         let is_of = |data_type, family| {
             is_null(data_type) || NumberType::of(data_type).is_some_and(|n| n.family == family)
         };
+        let is_by_position = |count: usize| match data_type {
+            DataType::Struct(fields) => {
+                fields.len() == count && fields.iter().all(|field| is_of(field.data_type(), Family::Number))
+            }
+            _ => vectors::element_field(data_type)
+                .is_some_and(|field| is_of(field.data_type(), Family::Number)),
+        };
         let fits = match self.kind {
+            _ if self.positions.is_some_and(is_by_position) => true,
             Kind::Number(family) | Kind::Category { numbers: Some(family) } => is_of(data_type, family),
             Kind::Category { numbers: None } => Categories::is_text(data_type),
             Kind::Margin => is_of(data_type, Family::Number),

@@ -101,6 +101,27 @@ impl Bins {
         }
     }
 
+    /// A bit for each of the 64 rows from `first_row` on, set if the row turns right.
+    #[inline(always)]
+    pub fn turns_right(&self, test: &Test, first_row: usize) -> u64 {
+        #[inline(always)]
+        fn bits<T: Copy + Into<u16>>(bins: &[T], test: &Test) -> u64 {
+            let mut flags = [0u8; 64];
+            flags
+                .iter_mut()
+                .zip(&bins[..64])
+                .for_each(|(flag, &bin)| *flag = test.turns_right(bin.into()).into());
+            // The product gathers the low bit of each of eight bytes in its top byte.
+            let gather =
+                |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+            flags.as_chunks().0.iter().rfold(0, |bits, eight| bits << 8 | gather(eight))
+        }
+        match self.slice() {
+            BinSlice::Narrow(bins) => bits(&bins[first_row..], test),
+            BinSlice::Wide(bins) => bits(&bins[first_row..], test),
+        }
+    }
+
     pub fn write(&mut self, first_row: usize, bins: &[u16]) {
         if self.wide {
             self.wide_mut()[first_row..][..bins.len()].copy_from_slice(bins);

@@ -2,17 +2,21 @@
 
 mod continuation;
 mod evaluation;
+mod explain;
 mod file;
 mod forest;
 mod history;
 mod output;
+mod peers;
+mod report;
 mod scorer;
+mod shapley;
 mod tables;
 mod tree;
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, StructArray};
 use arrow::datatypes::Schema;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -21,13 +25,14 @@ pub use evaluation::{Evaluation, EvaluationSums};
 pub(crate) use forest::Forest;
 pub(crate) use history::{History, Measures, Trial, Verdict};
 pub use output::Output;
+pub use peers::XgboostSyntax;
 use scorer::Scorer;
 pub(crate) use tree::{Node, Rule, Split, Tree};
 
 use crate::encode::{Encoder, Target};
 use crate::error::refuse;
 use crate::kernels::STRIP;
-use crate::names::require_column;
+use crate::names::{find_column, require_column};
 use crate::objective::Objective;
 use crate::{Input, Result};
 
@@ -47,6 +52,7 @@ struct Shared {
     /// The classes, in the label's type.
     classes: Option<ArrayRef>,
     scorer: OnceLock<Scorer>,
+    inside: OnceLock<explain::Inside>,
     fingerprint: OnceLock<u64>,
 }
 
@@ -81,7 +87,13 @@ impl Model {
         forest.validate(encoder, objective.outputs(classes))?;
         history.validate(*objective, target)?;
         let classes = target.classes.as_ref().map(|classes| classes.array()).transpose()?;
-        let shared = Shared { contents, classes, scorer: OnceLock::new(), fingerprint: OnceLock::new() };
+        let shared = Shared {
+            contents,
+            classes,
+            scorer: OnceLock::new(),
+            inside: OnceLock::new(),
+            fingerprint: OnceLock::new(),
+        };
         Ok(Self { shared: Arc::new(shared), seconds: None })
     }
 
@@ -124,8 +136,24 @@ impl Model {
         self.predict_batch(Output::Margin, batch)
     }
 
+    /// Exact SHAP values that sum to the margin, as `{bias, features}`; past two classes, one such for each.
+    pub fn predict_contrib(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        self.predict_batch(Output::Contributions, batch)
+    }
+
+    /// A list of the `node` in [`trees`](Self::trees) that the row reaches in each tree.
+    pub fn predict_leaf(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        self.predict_batch(Output::Leaves, batch)
+    }
+
     /// Any kind of prediction, with features found by name. A large batch uses the rayon pool.
     pub fn predict_batch(&self, output: Output, batch: &RecordBatch) -> Result<ArrayRef> {
+        if let [input] = self.inputs()
+            && input.positions() == Some(batch.num_columns())
+            && find_column(batch.schema_ref(), input.name())?.is_none()
+        {
+            return self.predict_slices(output, &[Arc::new(StructArray::from(batch.clone()))], true);
+        }
         let positions = self.find_inputs(batch.schema_ref())?;
         let columns = Vec::from_iter(positions.into_iter().map(|position| batch.column(position).clone()));
         self.predict_slices(output, &columns, true)
@@ -152,16 +180,20 @@ impl Model {
             refuse!(Column, "the model needs {} columns of one length", self.inputs().len());
         }
         self.inputs().iter().zip(columns).try_for_each(|(input, column)| input.check(column.data_type()))?;
-        let (rows, step) = (columns[0].len(), self.slice_rows());
+        // A row's explanation takes space for every feature, and long enough to share among threads.
+        let (rows, step) =
+            (columns[0].len(), if output == Output::Contributions { STRIP } else { self.slice_rows() });
+        let predict = |columns: &[ArrayRef]| match output {
+            Output::Contributions => self.contributions(columns),
+            Output::Leaves => self.leaves(columns),
+            _ => self.present(output, &self.scores(columns)?),
+        };
         if rows <= step {
-            return self.present(output, &self.scores(columns)?);
+            return predict(columns);
         }
         let slice = |number: usize| {
             let (start, rows) = (number * step, step.min(rows - number * step));
-            self.present(
-                output,
-                &self.scores(&Vec::from_iter(columns.iter().map(|column| column.slice(start, rows))))?,
-            )
+            predict(&Vec::from_iter(columns.iter().map(|column| column.slice(start, rows))))
         };
         let numbers = 0..rows.div_ceil(step);
         let slices: Result<Vec<_>> = if in_parallel {

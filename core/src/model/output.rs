@@ -21,11 +21,16 @@ pub enum Output {
     Probability,
     /// The raw score; past two classes, a struct with that of each class.
     Margin,
+    /// Exact SHAP values that sum to the margin, as `{bias, features}`; past two classes, one such for each.
+    Contributions,
+    /// The node that the row reaches in each tree.
+    Leaves,
 }
 
 impl Output {
     /// Every kind.
-    pub const ALL: [Self; 3] = [Self::Prediction, Self::Probability, Self::Margin];
+    pub const ALL: [Self; 5] =
+        [Self::Prediction, Self::Probability, Self::Margin, Self::Contributions, Self::Leaves];
 
     /// The name of the SQL function.
     pub fn function_name(self) -> &'static str {
@@ -33,6 +38,8 @@ impl Output {
             Self::Prediction => "predict",
             Self::Probability => "predict_proba",
             Self::Margin => "predict_margin",
+            Self::Contributions => "predict_contrib",
+            Self::Leaves => "predict_leaf",
         }
     }
 }
@@ -41,7 +48,12 @@ impl Model {
     /// The type of `output`, or an error if this model has no such output.
     pub fn output_type(&self, output: Output) -> Result<DataType> {
         let no_scores = vec![Vec::new(); self.forest().base.len()];
-        Ok(self.present(output, &no_scores)?.data_type().clone())
+        let no_rows = match output {
+            Output::Contributions => self.contributions(&[]),
+            Output::Leaves => self.leaves(&[]),
+            _ => self.present(output, &no_scores),
+        };
+        Ok(no_rows?.data_type().clone())
     }
 
     pub(super) fn present(&self, output: Output, scores: &[Vec<f32>]) -> Result<ArrayRef> {
@@ -73,7 +85,7 @@ impl Model {
                 )?,
                 Output::Probability if classes.has_positive => probabilities(1.0),
                 Output::Probability => by_class(classes, vec![probabilities(-1.0), probabilities(1.0)]),
-                Output::Margin => doubles(margins),
+                _ => doubles(margins),
             });
         }
         let best = |row: usize| {
@@ -100,7 +112,7 @@ impl Model {
                         .collect(),
                 )
             }
-            Output::Margin => by_class(
+            _ => by_class(
                 classes,
                 scores.iter().map(|scores| doubles(scores.iter().map(|&score| score.into()))).collect(),
             ),
@@ -112,7 +124,7 @@ fn doubles(values: impl Iterator<Item = f64>) -> ArrayRef {
     Arc::new(Float64Array::from_iter_values(values))
 }
 
-fn by_class(classes: &Classes, columns: Vec<ArrayRef>) -> ArrayRef {
+pub(super) fn by_class(classes: &Classes, columns: Vec<ArrayRef>) -> ArrayRef {
     let field = |(class, column): (usize, &ArrayRef)| {
         Field::new(classes.text(class), column.data_type().clone(), false)
     };

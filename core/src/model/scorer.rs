@@ -60,7 +60,7 @@ impl Scorer {
             if !self.used[features.clone()].contains(&true) {
                 continue;
             } else if let Kind::Sparse { .. } = input.kind {
-                let entries = Entries::read(input.name(), column)?;
+                let entries = Entries::of_input(input, column)?;
                 for (feature, row, bin) in encoder.bin_entries(number, features.start, &entries) {
                     if place_of[feature] == u32::MAX {
                         place_of[feature] = written.len() as u32;

@@ -10,7 +10,7 @@ use super::{Contents, Measures, Model, Node, Rule, Split};
 use crate::encode::{Binning, Vocabulary};
 
 /// How `trees()` lists the bucket of rare and unseen categories.
-const OTHER_CATEGORIES: &str = "(other)";
+pub(super) const OTHER_CATEGORIES: &str = "(other)";
 
 pub(super) fn table<'a>(columns: impl IntoIterator<Item = (&'a str, ArrayRef)>) -> RecordBatch {
     RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, column)| (name, column, true)))
@@ -231,18 +231,20 @@ impl Model {
     }
 
     fn categories(&self, split: &Split) -> Option<Vec<Option<String>>> {
-        let (Rule::Among(bins), Binning::Categories(vocabulary)) =
-            (&split.rule, &self.contents().encoder.features[split.feature as usize])
-        else {
-            return None;
-        };
-        let text = |&bin: &u16| {
-            if bin == Vocabulary::OTHER {
-                OTHER_CATEGORIES.into()
-            } else {
-                vocabulary.text(usize::from(bin) - 2)
-            }
-        };
-        Some(bins.iter().filter(|&&bin| bin > 0).map(text).map(Some).collect())
+        let Rule::Among(bins) = &split.rule else { return None };
+        let binning = &self.contents().encoder.features[split.feature as usize];
+        Some(bins.iter().filter(|&&bin| bin > 0).map(|&bin| bin_text(binning, bin)).map(Some).collect())
+    }
+}
+
+/// The values in a bin other than the missing one.
+pub(super) fn bin_text(binning: &Binning, bin: u16) -> String {
+    match binning {
+        Binning::Categories(_) if bin == Vocabulary::OTHER => OTHER_CATEGORIES.into(),
+        Binning::Categories(vocabulary) => vocabulary.text(usize::from(bin) - 2),
+        Binning::Numbers(cuts) => {
+            let (low, high) = cuts.ends(bin);
+            cuts.code_of_bin(bin).map_or_else(|| format!("[{low:?}, {high:?})"), |code| code.to_string())
+        }
     }
 }

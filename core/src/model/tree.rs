@@ -13,7 +13,7 @@ use crate::kernels::{Test, Walk};
 pub(crate) enum Rule {
     /// Values in bins up to `bin` go left, and the rest right.
     UpTo { bin: u16, missing_left: bool },
-    /// These bins, which are ascending, go right, and the rest left.
+    /// These bins, which are ascending, go right, and the rest left. Only imported models have it on numbers.
     Among(Vec<u16>),
 }
 
@@ -66,7 +66,7 @@ impl Rule {
             (Self::UpTo { bin, missing_left }, Binning::Numbers(_)) => {
                 exists(bin) && (*bin > 0 || *missing_left)
             }
-            (Self::Among(bins), Binning::Categories(_)) => bins.is_sorted() && bins.iter().all(exists),
+            (Self::Among(bins), _) => bins.is_sorted() && bins.iter().all(exists),
             _ => false,
         }
     }
@@ -75,6 +75,13 @@ impl Rule {
 impl Tree {
     pub fn splits(&self) -> impl Iterator<Item = (&Node, &Split)> {
         self.nodes.iter().filter_map(|node| Some((node, node.split.as_ref()?)))
+    }
+
+    /// The share of the cover that goes left at the `split` of the node at `position`.
+    pub fn left_share(&self, position: usize, split: &Split) -> f64 {
+        let [left, right] =
+            [position + 1, split.right as usize].map(|child| f64::from(self.nodes[child].cover));
+        Some(left / (left + right)).filter(|share| !share.is_nan()).unwrap_or(0.5)
     }
 
     /// The same tree with every value multiplied by `weight`.

@@ -120,7 +120,9 @@ impl Roles {
         let mut positions =
             Vec::from_iter((0..schema.fields().len()).filter(|&at| !taken.contains(&at) || is_margin(at)));
         let input = |&position: &usize| match is_margin(position) {
-            true => Ok(Input { name: schema.field(position).name().clone(), kind: Kind::Margin }),
+            true => {
+                Ok(Input { name: schema.field(position).name().clone(), kind: Kind::Margin, positions: None })
+            }
             false => Input::of(schema.field(position), categorical.contains(&position)),
         };
         let inputs = match &params.init {

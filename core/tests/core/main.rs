@@ -2,9 +2,11 @@
 
 mod booster;
 mod data_rules;
+mod explain;
 mod model_file;
 mod objectives;
 mod options;
+mod peer_files;
 mod peers;
 mod ranking;
 mod reference;

@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::error::DataFusionError;
 use datafusion::functions::core::expr_ext::FieldAccessor;
+use datafusion::functions::core::expr_fn::r#struct;
 use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF};
 
 use super::{BoundPredict, Scope};
@@ -24,7 +25,18 @@ pub(crate) fn bind(call: &str, model: &Model, output: Output, args: &[Expr], sco
 fn checked_features(model: &Model, args: &[Expr], scope: &Scope) -> Result<Vec<Expr>> {
     let schema = scope.schema();
     let names: Vec<&str> = model.inputs().iter().map(|input| input.name()).collect();
-    let features = features(&names, args, scope, &schema)?;
+    let is_plain = |arg: &Expr| arg.get_type(&schema).is_ok_and(|data_type| !data_type.is_nested());
+    let features = match (model.inputs()[0].positions(), args) {
+        (Some(_), [only]) if matches!(only.get_type(&schema), Ok(DataType::Struct(_))) => args.to_vec(),
+        #[expect(deprecated, reason = "as in `features`")]
+        (Some(count), [first, ..]) if !matches!(first, Expr::Wildcard { .. }) && is_plain(first) => {
+            if args.len() != count {
+                return plan_err!("the model takes {count} features by position, not {}", args.len());
+            }
+            vec![r#struct(args.to_vec())]
+        }
+        _ => features(&names, args, scope, &schema)?,
+    };
     for (input, feature) in model.inputs().iter().zip(&features) {
         input.check(&feature.get_type(&schema)?).map_err(planning_error)?;
     }
