@@ -8,7 +8,7 @@ use super::command::{Advance, Answer, Job, Request, out_of_step};
 use super::fixed_point::Magnitudes;
 use super::grow::Grower;
 use super::settings::Settings;
-use super::{Command, Shards, defaults, refit};
+use super::{defaults, refit};
 use crate::error::refuse;
 use crate::learn::{Holdout, Learner, Setting, Stopping, Task};
 use crate::metric::{LabelSums, Metric};
@@ -16,7 +16,7 @@ use crate::model::{Body, Contents, Forest, Measures, Tree};
 use crate::names::quoted;
 use crate::options::Given;
 use crate::random::derive;
-use crate::{Memory, Result};
+use crate::{Memory, Result, Shards};
 
 pub(crate) struct Booster<'a> {
     job: Job,
@@ -58,10 +58,10 @@ impl<'a> Learner<'a> for Booster<'a> {
         let settings = Settings::new(task, setting)?;
         let (loss, metrics, custom) = (task.loss, task.metrics.clone(), hooks.custom.clone());
         let job = Job { loss, metrics, holdout, is_dart: settings.dart.is_some(), custom };
-        let Answer::Labels(labels) = shards.ask(&Command(Request::Begin(job.clone())))?.0 else {
+        let Answer::Labels(labels) = Request::Begin(job.clone()).send(shards)? else {
             return out_of_step();
         };
-        check_parts(task, holdout, &labels)?;
+        task.check_parts(holdout, &labels)?;
         if rounds == 0 {
             state.trees_per_round = task.outputs * settings.parallel_trees;
             state.forest = match (&params.data.init, loss.base_quantile()) {
@@ -81,7 +81,7 @@ impl<'a> Learner<'a> for Booster<'a> {
             };
         }
         // After the shards' own reservation, since this one can do with less.
-        let memory = shards.local().map_or(Memory::unlimited(), |shard| shard.data().memory().clone());
+        let memory = shards.local().map_or(Memory::unlimited(), |shard| shard.trees.data().memory().clone());
         let grower = Grower::new(encoding, settings, hooks, &memory);
         let first_round = params.data.init.as_ref().map_or(0, |model| model.contents().history.rounds);
         let mut booster = Self { job, grower, first_round, labels, magnitudes: Vec::new() };
@@ -149,8 +149,7 @@ impl Booster<'_> {
         let mix = settings.dart.map(|dart| {
             dart.mix(weights, self.seed_of(next_round), settings.outputs * settings.parallel_trees)
         });
-        let Answer::Round(sums) = shards.ask(&Command(Request::Advance(Advance { base, trees, mix })))?.0
-        else {
+        let Answer::Round(sums) = Request::Advance(Advance { base, trees, mix }).send(shards)? else {
             return out_of_step();
         };
         let [training, validation] = [0, 1].map(|part| {
@@ -160,20 +159,6 @@ impl Booster<'_> {
         self.magnitudes = sums.magnitudes;
         Ok(Measures { training, validation })
     }
-}
-
-fn check_parts(task: &Task, holdout: Holdout, labels: &[LabelSums; 2]) -> Result<()> {
-    let option = match holdout {
-        Holdout::Marked => "the validation column",
-        _ if task.holdouts.len() > 1 => "one of the folds",
-        _ => "validation_fraction",
-    };
-    if labels[0].rows == 0 {
-        refuse!(Data, "{option} leaves no rows to train on");
-    } else if labels[1].rows == 0 && holdout != Holdout::Nothing {
-        refuse!(Data, "{option} leaves no rows to validate on; give n_estimators alone to train on all rows");
-    }
-    Ok(())
 }
 
 /// A hint, if the model is all but perfect and owes that to one of several features.

@@ -1,39 +1,21 @@
-//! What a learner asks of its shards, and what they answer.
+//! What the booster asks of its shards, and what they answer.
 
-use std::ops::AddAssign;
+use serde::{Deserialize, Serialize};
 
-use bytemuck::Pod;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-use super::Shard;
 use super::dart::Mix;
 use super::fixed_point::{Magnitudes, Scale, Sum};
 use super::leaf_sums::Digits;
 use super::listed::{Cell, add_cells};
 use super::sample::Importance;
-use crate::error::refuse;
 use crate::learn::{Holdout, Lottery};
 use crate::metric::{LabelSums, Metric, Tally};
 use crate::model::{Rule, Tree};
 use crate::objective::Loss;
-use crate::{Custom, Result};
+pub(super) use crate::shards::{Packed, out_of_step};
+use crate::{Custom, Result, Shards};
 
-/// The carrier of commands to all the rows of a training set.
-pub trait Shards: Send {
-    /// Has every shard run `command`, and returns their merged replies. A carrier that has lost
-    /// shards and loaded the rows again returns [`Error::ShardsReloaded`](crate::Error::ShardsReloaded).
-    fn ask(&mut self, command: &Command) -> Result<Reply>;
-
-    /// The one shard, if it is in this process. Round trips to it are free, and its histograms can
-    /// be searched while they are still in cache.
-    fn local(&mut self) -> Option<&mut Shard> {
-        None
-    }
-}
-
-/// A request to every shard.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Command(pub(super) Request);
+pub(crate) struct TreeCommand(pub(super) Request);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request {
@@ -95,9 +77,8 @@ pub(super) struct Division {
     pub rule: Rule,
 }
 
-/// One or more shards' answer to a [`Command`].
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Reply(pub(super) Answer);
+pub(crate) struct TreeReply(pub(super) Answer);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Answer {
@@ -117,29 +98,6 @@ pub(super) struct Histograms {
     pub dense: Vec<(u32, Packed<Sum>)>,
     /// By node, if there are listed features.
     pub listed: Vec<Packed<Cell>>,
-}
-
-/// Plain values that travel as their bytes.
-#[derive(Debug)]
-pub(super) struct Packed<T>(pub Vec<T>);
-
-impl<T: Copy + AddAssign> Packed<T> {
-    pub fn add(&mut self, other: &Self) {
-        self.0.iter_mut().zip(&other.0).for_each(|(own, &other)| *own += other);
-    }
-}
-
-impl<T: Pod> Serialize for Packed<T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(bytemuck::cast_slice(&self.0))
-    }
-}
-
-impl<'de, T: Pod> Deserialize<'de> for Packed<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes: std::borrow::Cow<[u8]> = serde_bytes::deserialize(deserializer)?;
-        Ok(Self(bytemuck::pod_collect_to_vec(&bytes)))
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -173,8 +131,13 @@ impl RoundSums {
     }
 }
 
-impl Reply {
-    /// Adds another shard's reply to the same command. The order of merging never matters.
+impl Request {
+    pub fn send(self, shards: &mut dyn Shards) -> Result<Answer> {
+        Ok(shards.ask(&TreeCommand(self).into())?.of_trees()?.0)
+    }
+}
+
+impl TreeReply {
     pub fn merge(&mut self, other: &Self) -> Result<()> {
         match (&mut self.0, &other.0) {
             (Answer::Labels(own), Answer::Labels(other)) => {
@@ -195,8 +158,4 @@ impl Reply {
         }
         Ok(())
     }
-}
-
-pub(super) fn out_of_step<T>() -> Result<T> {
-    refuse!(Shards, "the learner and a shard are out of step")
 }

@@ -13,7 +13,7 @@ use super::listed::{Cell, subtract_cells};
 use super::plan::{Bud, Plan};
 use super::settings::Settings;
 use super::split::{Bounds, Candidate, Judge, Scratch, Search};
-use super::{Command, Shards};
+use crate::Shards;
 use crate::dataset::Listed;
 use crate::encode::Binning;
 use crate::kernels::vectorized;
@@ -160,7 +160,7 @@ impl<'a> Grower<'a> {
     /// Moves the rows, and finds the best split of each new node.
     fn explore(&self, shards: &mut dyn Shards, growth: &mut Growth, moves: Moves) -> Result<()> {
         self.hooks.check()?;
-        let mut local = shards.local();
+        let mut local = shards.local().map(|shard| &mut shard.trees);
         let local_root = local.as_mut().map(|shard| shard.move_rows(&moves)).transpose()?.flatten();
         // Far shards would need a round trip to count rows, so hessians stand in for them.
         let size = |node: u32| {
@@ -207,8 +207,7 @@ impl<'a> Grower<'a> {
             shard.sum_histograms(&nodes, &sink);
             shard.sum_cells(&nodes, &cell_sink);
         } else {
-            let Answer::Histograms(found) =
-                shards.ask(&Command(Request::Grow { moves, nodes: nodes.clone() }))?.0
+            let Answer::Histograms(found) = Request::Grow { moves, nodes: nodes.clone() }.send(shards)?
             else {
                 return out_of_step();
             };

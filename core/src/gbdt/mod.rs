@@ -1,7 +1,7 @@
 //! Gradient-boosted trees.
 //!
-//! The learner (`boost`, `grow`, `split`, `refit`) never touches rows. It sends [`Command`]s to
-//! [`Shards`] and gets back integer sums, so a model cannot depend on how the rows are spread.
+//! The learner (`boost`, `grow`, `split`, `refit`) never touches rows. It sends commands to
+//! the shards and gets back integer sums, so a model cannot depend on how the rows are spread.
 
 mod assess;
 mod boost;
@@ -24,6 +24,5 @@ mod shard;
 mod split;
 
 pub(crate) use boost::Booster;
-pub use command::{Command, Reply, Shards};
-pub use shard::Shard;
-pub(crate) use shard::fit_bytes;
+pub(crate) use command::{TreeCommand, TreeReply};
+pub(crate) use shard::{TreeShard, fit_bytes};

@@ -5,11 +5,10 @@ use super::fixed_point::Sum;
 use super::grow::Grown;
 use super::leaf_sums::Digits;
 use super::settings::Settings;
-use super::{Command, Shards};
-use crate::Result;
 use crate::kernels::math::from_ordinal;
 use crate::metric::LabelSums;
 use crate::model::{Node, Tree};
+use crate::{Result, Shards};
 
 /// A quantile is found to this many bits: the sign, the exponent and about four decimal digits.
 const PRECISION: u32 = 22;
@@ -24,7 +23,7 @@ pub(super) fn set_leaves(
 ) -> Result<()> {
     let Grown { tree, bounds, judge, is_sampled } = grown;
     if *is_sampled {
-        let Answer::Leaves(mut leaves) = shards.ask(&Command(Request::SumLeaves(tree.clone())))?.0 else {
+        let Answer::Leaves(mut leaves) = Request::SumLeaves(tree.clone()).send(shards)? else {
             return out_of_step();
         };
         let mut sums = vec![Sum::default(); tree.nodes.len()];
@@ -50,11 +49,7 @@ pub(super) fn set_leaves(
 
 /// The training labels' quantile. It leaves the shards' scores at 0.
 pub(super) fn label_quantile(shards: &mut dyn Shards, share: f64, labels: &LabelSums) -> Result<f32> {
-    shards.ask(&Command(Request::Advance(Advance {
-        base: Some(vec![0.0]),
-        trees: Vec::new(),
-        mix: None,
-    })))?;
+    Request::Advance(Advance { base: Some(vec![0.0]), trees: Vec::new(), mix: None }).send(shards)?;
     let stump = Tree { output: 0, nodes: vec![Node { value: 0.0, cover: 0.0, split: None }] };
     Ok(quantiles(shards, &stump, share, labels)?[0])
 }
@@ -71,8 +66,7 @@ fn quantiles(shards: &mut dyn Shards, tree: &Tree, share: f64, labels: &LabelSum
     while digits.shift > u32::BITS - PRECISION {
         digits.bits = step.min(digits.shift + PRECISION - u32::BITS);
         digits.shift -= digits.bits;
-        let Answer::Counts(counts) =
-            shards.ask(&Command(Request::CountResiduals(tree.clone(), digits.clone())))?.0
+        let Answer::Counts(counts) = Request::CountResiduals(tree.clone(), digits.clone()).send(shards)?
         else {
             return out_of_step();
         };

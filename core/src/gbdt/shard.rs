@@ -15,7 +15,7 @@ use super::listed::{CellSink, CellSummer};
 use super::node_rows::NodeRows;
 use super::placed::{Origin, Placed, locate};
 use super::sample::Sample;
-use super::{Command, Reply, Shards, leaf_sums};
+use super::{TreeCommand, TreeReply, leaf_sums};
 use crate::dataset::Block;
 use crate::kernels::{Bins, Leaves, Selection, vectorized};
 use crate::learn::{Holdout, for_each_chunk};
@@ -40,8 +40,8 @@ fn row_bytes(outputs: usize, uses_groups: bool, is_dart: bool) -> usize {
         + usize::from(uses_groups) * size_of::<Gradient>()
 }
 
-/// Runs a learner's commands on the rows that this process holds.
-pub struct Shard {
+/// Runs the booster's commands on the rows that this process holds.
+pub(crate) struct TreeShard {
     data: Dataset,
     fit: Option<Fit>,
 }
@@ -74,14 +74,14 @@ pub(super) struct BlockState {
     knows_leaves: bool,
 }
 
-impl Shards for Shard {
-    fn ask(&mut self, command: &Command) -> Result<Reply> {
+impl TreeShard {
+    pub fn ask(&mut self, command: &TreeCommand) -> Result<TreeReply> {
         let (data, fit) = match (&command.0, &mut self.fit) {
-            (Request::Begin(job), _) => return Ok(Reply(Answer::Labels(self.begin(job)?))),
+            (Request::Begin(job), _) => return Ok(TreeReply(Answer::Labels(self.begin(job)?))),
             (_, Some(fit)) => (&self.data, fit),
             (_, None) => return out_of_step(),
         };
-        Ok(Reply(match &command.0 {
+        Ok(TreeReply(match &command.0 {
             Request::Advance(advance) => Answer::Round(fit.advance(data, advance)),
             Request::Grow { moves, nodes } => Answer::Histograms(self.grow(moves, nodes)?),
             Request::SumLeaves(tree) => {
@@ -109,12 +109,6 @@ impl Shards for Shard {
         }))
     }
 
-    fn local(&mut self) -> Option<&mut Shard> {
-        Some(self)
-    }
-}
-
-impl Shard {
     /// A shard that waits for a fit to begin.
     pub fn new(data: Dataset) -> Self {
         Self { data, fit: None }

@@ -2,7 +2,7 @@
 
 use super::{Holdout, Learner, Lottery, Setting};
 use crate::error::refuse;
-use crate::metric::Metric;
+use crate::metric::{LabelSums, Metric};
 use crate::objective::{Loss, Objective};
 use crate::options::Given;
 use crate::random::derive;
@@ -31,6 +31,7 @@ pub(crate) struct Task {
     pub metrics: Vec<Metric>,
     pub seed: u64,
     pub rounds: usize,
+    rounds_option: &'static str,
     pub patience: Option<usize>,
     /// One for each fold.
     pub holdouts: Vec<Holdout>,
@@ -76,11 +77,28 @@ impl Task {
             metrics,
             seed,
             rounds: whole(stopping.option).unwrap_or(stopping.most_rounds),
+            rounds_option: stopping.option,
             patience: whole("early_stopping_rounds"),
             holdouts,
             refit: used.flag("refit") == Some(true),
             used,
         })
+    }
+
+    /// Fails if `holdout` leaves too few rows. `labels` are of the training rows, then of the others.
+    pub fn check_parts(&self, holdout: Holdout, labels: &[LabelSums; 2]) -> Result<()> {
+        let option = match holdout {
+            Holdout::Marked => "the validation column",
+            _ if self.holdouts.len() > 1 => "one of the folds",
+            _ => "validation_fraction",
+        };
+        if labels[0].rows == 0 {
+            refuse!(Data, "{option} leaves no rows to train on");
+        } else if labels[1].rows == 0 && holdout != Holdout::Nothing {
+            let rounds = self.rounds_option;
+            refuse!(Data, "{option} leaves no rows to validate on; give {rounds} alone to train on all rows");
+        }
+        Ok(())
     }
 
     /// The metric that decides when to stop and which trial wins.
