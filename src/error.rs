@@ -7,6 +7,9 @@ use datafusion::sql::sqlparser::parser::ParserError;
 /// A result with Bowyer's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The largest model file, in any format. S3 takes 5 GiB in one request.
+pub(crate) const MAX_MODEL_BYTES: u64 = 4 << 30;
+
 /// A failure. Its message is complete, causes included, and ready to show to a user.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -48,7 +51,7 @@ pub enum Error {
     },
 
     /// A model file or the model store could not be read or written.
-    #[error("cannot access '{location}': {cause}")]
+    #[error("{}: {cause}", access_problem(.location, .cause))]
     Storage {
         /// The path or URL.
         location: String,
@@ -63,6 +66,15 @@ pub enum Error {
         location: String,
         /// What is wrong with the file.
         cause: bowyer_core::Error,
+    },
+
+    /// A model's file is past the limit on size.
+    #[error("the model file '{location}' has {bytes} bytes, and the limit is {} GiB", MAX_MODEL_BYTES >> 30)]
+    ModelSize {
+        /// The path or URL.
+        location: String,
+        /// Its size.
+        bytes: u64,
     },
 
     /// A cluster is set up wrongly, or its workers failed beyond recovery.
@@ -87,5 +99,25 @@ impl From<Error> for DataFusionError {
             Error::UnknownModel { .. } | Error::ModelName { .. } => Self::Plan(error.to_string()),
             other => Self::External(Box::new(other)),
         }
+    }
+}
+
+pub(crate) fn storage_error(location: &str) -> impl FnOnce(object_store::Error) -> Error {
+    move |cause| Error::Storage { location: location.to_owned(), cause: Box::new(cause) }
+}
+
+/// Says which location a store's error is about, and whether the credentials were refused.
+pub(crate) fn access_problem(location: &str, error: &object_store::Error) -> String {
+    use object_store::Error::{PermissionDenied, Unauthenticated};
+    // A refused listing is a generic error, with the status only in its text.
+    let refused = matches!(error, PermissionDenied { .. } | Unauthenticated { .. })
+        || error.to_string().contains("403 Forbidden");
+    if refused && location.starts_with("s3") {
+        format!(
+            "Access to '{location}' was denied. Check the credentials (AWS_ACCESS_KEY_ID, \
+             AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN) and their permissions"
+        )
+    } else {
+        format!("Cannot access '{location}'")
     }
 }

@@ -72,7 +72,7 @@ mod load;
 mod session;
 mod sql;
 mod store;
-pub mod tables;
+mod tables;
 mod threads;
 
 pub use bowyer_core::{

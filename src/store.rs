@@ -1,7 +1,7 @@
 //! Named models in an object store, one file each.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use bowyer_core::Model;
@@ -12,10 +12,11 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::Error::{AlreadyExists, NotFound, NotModified};
 use object_store::memory::InMemory;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
-use tokio::runtime::Runtime;
+use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use url::Url;
 
+use crate::error::{MAX_MODEL_BYTES, storage_error};
+use crate::threads::{background, blocking};
 use crate::{Error, Result, tables};
 
 const EXTENSION: &str = ".bowyer";
@@ -23,18 +24,6 @@ const LONGEST_NAME: usize = 200;
 
 /// How long one check of a file answers a query's many questions about types.
 const PLANNING_TIME: Duration = Duration::from_secs(1);
-
-/// DataFusion plans synchronously, so a lookup blocks its thread. All requests run here, where neither
-/// they nor the connections that they share can be waiting for that thread.
-static REQUESTS: LazyLock<Runtime> = LazyLock::new(|| {
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder
-        .worker_threads(1)
-        .thread_name("bowyer-store")
-        .enable_all()
-        .build()
-        .expect("a thread can be started")
-});
 
 /// What to do about a name that is taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,11 +53,11 @@ struct Cached {
 
 impl ModelStore {
     pub fn in_memory() -> Self {
-        Self::new(Arc::new(InMemory::new()), Path::default(), "memory")
+        Self::new(Arc::new(InMemory::new()), Path::default(), "memory://models")
     }
 
     pub fn open(runtime: &RuntimeEnv, location: &str) -> Result<Self> {
-        // A client that is set up on demand stays private, and with it its connections: see `REQUESTS`.
+        // A client that is set up on demand stays private, and with it its connections: see `request`.
         let is_registered =
             Url::parse(location).is_ok_and(|url| runtime.object_store_registry.get_store(&url).is_ok());
         let private = RuntimeEnv::default();
@@ -92,18 +81,27 @@ impl ModelStore {
         self.read(stored_name).await?.ok_or_else(unknown)
     }
 
+    /// Like [`get`](Self::get), and answers the planner's questions about the model's types until they expire.
+    pub async fn get_for_planning(&self, name: &str) -> Result<Model> {
+        let model = self.get(name).await?;
+        if let Some(cached) = self.cache().get_mut(name) {
+            cached.checked = Some(Instant::now());
+        }
+        Ok(model)
+    }
+
     async fn read(&self, name: &str) -> Result<Option<Model>> {
         let path = self.path(name)?;
         let cached = self.cache().get(name).cloned();
         let options = GetOptions::new().with_if_none_match(cached.as_ref().and_then(|old| old.e_tag.clone()));
-        let download = self.request(|files| async move {
+        let location = self.location_of(name);
+        let load = self.request(|files| async move {
             let file = files.get_opts(&path, options).await?;
-            Ok((file.meta.e_tag.clone(), file.bytes().await?))
+            Ok((file.meta.e_tag.clone(), load(file, location, Model::from_bytes).await))
         });
-        match (download.await, cached) {
-            (Ok((e_tag, bytes)), _) => {
-                let model = Model::from_bytes(&bytes)
-                    .map_err(|cause| Error::ModelFile { location: self.location_of(name), cause })?;
+        match (load.await, cached) {
+            (Ok((e_tag, model)), _) => {
+                let model = model?;
                 self.cache().insert(name.to_owned(), Cached { model: model.clone(), e_tag, checked: None });
                 Ok(Some(model))
             }
@@ -125,9 +123,15 @@ impl ModelStore {
         }
     }
 
+    pub fn check_writable(&self) -> Result<()> {
+        Ok(tables::check_writable(&format!("{}/", self.location))?)
+    }
+
     /// Writes atomically: readers see the old model or the new one.
     pub async fn put(&self, name: &str, model: Model, if_exists: IfExists) -> Result<()> {
         let (path, bytes) = (self.path(name)?, model.to_bytes());
+        check_size(bytes.len() as u64, &self.location_of(name))?;
+        self.check_writable()?;
         let mode = if if_exists == IfExists::Replace { PutMode::Overwrite } else { PutMode::Create };
         match self
             .request(|files| async move { files.put_opts(&path, bytes.into(), mode.into()).await })
@@ -186,31 +190,35 @@ impl ModelStore {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Runs in the background, where neither a request nor the connections that requests share can be
+    /// waiting for a planner's blocked thread.
     async fn request<T, F>(&self, send: impl FnOnce(Arc<dyn ObjectStore>) -> F) -> object_store::Result<T>
     where
         T: Send + 'static,
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
         let task = {
-            let _on_requests = REQUESTS.enter();
+            let _in_background = background().enter();
             SpawnedTask::spawn(send(Arc::clone(&self.files)))
         };
         task.join_unwind().await?
     }
 
+    /// For plain DataFusion, whose planner cannot await.
     fn get_blocking(&self, name: &str) -> DataFusionResult<Model> {
         let (store, name) = (self.clone(), name.to_owned());
         let (sender, receiver) = mpsc::channel();
-        REQUESTS.spawn(async move { _ = sender.send(store.get(&name).await) });
+        background().spawn(async move { _ = sender.send(store.get_for_planning(&name).await) });
         Ok(receiver.recv().map_err(|error| DataFusionError::External(error.into()))??)
     }
 }
 
 impl ModelSource for ModelStore {
     fn current(&self, name: &str) -> DataFusionResult<Model> {
+        let model = self.get_blocking(name);
         // This query is done with types, so the next question about them comes from another.
         self.expire();
-        self.get_blocking(name)
+        model
     }
 
     fn recent(&self, name: &str) -> DataFusionResult<Model> {
@@ -219,14 +227,25 @@ impl ModelSource for ModelStore {
         {
             return Ok(cached.model.clone());
         }
-        let model = self.get_blocking(name)?;
-        if let Some(cached) = self.cache().get_mut(name) {
-            cached.checked = Some(Instant::now());
-        }
-        Ok(model)
+        self.get_blocking(name)
     }
 }
 
-pub(crate) fn storage_error(location: &str) -> impl FnOnce(object_store::Error) -> Error {
-    move |cause| Error::Storage { location: location.to_owned(), cause: Box::new(cause) }
+/// Downloads a model file, unless it is too large, and has `parse` read it.
+pub(crate) async fn load(
+    file: GetResult,
+    location: String,
+    parse: impl FnOnce(&[u8]) -> bowyer_core::Result<Model> + Send + 'static,
+) -> Result<Model> {
+    check_size(file.meta.size, &location)?;
+    let bytes = file.bytes().await.map_err(storage_error(&location))?;
+    blocking(move || parse(&bytes).map_err(|cause| Error::ModelFile { location, cause })).await
+}
+
+pub(crate) fn check_size(bytes: u64, location: &str) -> Result<()> {
+    if bytes > MAX_MODEL_BYTES {
+        Err(Error::ModelSize { location: location.to_owned(), bytes })
+    } else {
+        Ok(())
+    }
 }

@@ -1,29 +1,32 @@
 //! Runs the model statements.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampMillisecondArray, UInt64Array};
 use bowyer_core::Model;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast::Ident;
 use object_store::ObjectStoreExt;
 
+use super::plan::plan;
 use super::{Format, IfExists, Kind, Origin, Statement};
+use crate::error::storage_error;
 use crate::load::Query;
 use crate::session::Extension;
-use crate::store::{ModelStore, storage_error};
+use crate::store::{ModelStore, check_size, load};
 use crate::threads::blocking;
 use crate::{Error, Gbdt, Result, tables};
 
 impl Statement {
     pub(crate) async fn execute(self, ctx: &SessionContext) -> Result<DataFrame> {
-        let session = Session { ctx, bowyer: Extension::of(ctx)? };
+        let session = Session { ctx, bowyer: Extension::of(ctx)?, named: self.models };
         let store = &session.bowyer.store;
-        store.expire();
-        let rows = match self.0 {
-            Kind::DataFusion(statement) => return Ok(tables::execute(ctx, statement).await?),
+        let rows = match self.kind {
+            Kind::DataFusion(statement) => return session.run(statement).await,
             Kind::Create { name, if_exists, origin } => session.create(name, if_exists, origin).await?,
             Kind::Show => Some(list_models(store).await?),
             Kind::Describe { name } => Some(session.model(name).await?.describe()),
@@ -38,7 +41,7 @@ impl Statement {
             }
             Kind::Evaluate { name, query } => {
                 let model = session.model(name).await?;
-                Some(evaluate(&model, tables::execute(ctx, query).await?).await?)
+                Some(evaluate(&model, session.run(query).await?).await?)
             }
         };
         Ok(match rows {
@@ -51,9 +54,16 @@ impl Statement {
 struct Session<'a> {
     ctx: &'a SessionContext,
     bowyer: Arc<Extension>,
+    /// The models that the statement's functions name.
+    named: BTreeSet<String>,
 }
 
 impl Session<'_> {
+    async fn run(&self, statement: DataFusionStatement) -> Result<DataFrame> {
+        let plan = plan(self.ctx, &self.bowyer.store, statement, &self.named).await?;
+        Ok(tables::execute(self.ctx, plan).await?)
+    }
+
     /// Folds an unquoted name's case as the session does for tables.
     fn normalize(&self, name: Ident) -> String {
         let folds_case = self.ctx.copied_config().options().sql_parser.enable_ident_normalization;
@@ -68,10 +78,11 @@ impl Session<'_> {
     async fn create(&self, name: Ident, if_exists: IfExists, origin: Origin) -> Result<Option<RecordBatch>> {
         let (store, name) = (&self.bowyer.store, self.normalize(name));
         let created = async {
-            // Learn of a taken name or an unreachable store before training, not after.
+            // Learn of a taken name, or a store that is out of reach or read-only, before training, not after.
             if store.contains(&name).await? && if_exists != IfExists::Replace {
                 return Err(Error::ModelExists { name: name.clone() });
             }
+            store.check_writable()?;
             self.obtain(origin, &name, if_exists).await
         };
         match created.await {
@@ -90,15 +101,13 @@ impl Session<'_> {
                     options = options.continuing(earlier);
                 }
                 let estimator = Gbdt::with(options, self.bowyer.progress.clone());
-                return estimator.fit_and_keep(tables::execute(self.ctx, query).await?, keep).await;
+                return estimator.fit_and_keep(self.run(query).await?, keep).await;
             }
             Origin::Model(name) => self.model(name).await?,
             Origin::File { location, format } => {
                 let (store, path) = tables::locate(&self.ctx.runtime_env(), &location)?;
-                let bytes = async { store.get(&path).await?.bytes().await };
-                let bytes = bytes.await.map_err(storage_error(&location))?;
-                blocking(move || format.read(&bytes).map_err(|cause| Error::ModelFile { location, cause }))
-                    .await?
+                let file = store.get(&path).await.map_err(storage_error(&location))?;
+                load(file, location, move |bytes| format.read(bytes)).await?
             }
         };
         keep(model.clone()).await?;
@@ -106,10 +115,12 @@ impl Session<'_> {
     }
 
     async fn export(&self, name: Ident, location: &str, format: Format) -> Result<()> {
+        tables::check_writable(location)?;
         let (store, path) = tables::locate(&self.ctx.runtime_env(), location)?;
         let (model, name, target) =
             (self.model(name.clone()).await?, self.normalize(name), location.to_owned());
         let bytes = blocking(move || Ok(format.write(&model, &name, &target)?)).await?;
+        check_size(bytes.len() as u64, location)?;
         store.put(&path, bytes.into()).await.map_err(storage_error(location))?;
         Ok(())
     }

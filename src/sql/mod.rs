@@ -4,6 +4,9 @@ mod execute;
 mod formats;
 mod options;
 mod parse;
+mod plan;
+
+use std::collections::BTreeSet;
 
 use bowyer_core::Options;
 use datafusion::sql::parser::Statement as DataFusionStatement;
@@ -14,7 +17,11 @@ use formats::Format;
 
 /// One parsed statement: Bowyer's or DataFusion's. [`ml_execute`](crate::BowyerContext::ml_execute) runs it.
 #[derive(Debug, Clone)]
-pub struct Statement(Kind);
+pub struct Statement {
+    kind: Kind,
+    /// The models that its functions name.
+    models: BTreeSet<String>,
+}
 
 #[derive(Debug, Clone)]
 enum Kind {

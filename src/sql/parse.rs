@@ -1,5 +1,7 @@
 //! Parses the model statements, and leaves every other to DataFusion's parser.
 
+use std::collections::BTreeSet;
+
 use datafusion::common::config::SqlParserOptions;
 use datafusion::common::plan_datafusion_err;
 use datafusion::sql::parser::{DFParserBuilder, Statement as DataFusionStatement};
@@ -34,15 +36,30 @@ impl Statement {
             if datafusion.parser.peek_token().token == Token::EOF {
                 return Ok(statements);
             }
-            statements.push(Self(match model_statement(&mut datafusion.parser)? {
+            let start = datafusion.parser.index();
+            let kind = match model_statement(&mut datafusion.parser)? {
                 Some(kind) => kind,
                 None => Kind::DataFusion(datafusion.parse_statement()?),
-            }));
+            };
+            statements.push(Self { kind, models: named_models(&datafusion.parser, start) });
             if !matches!(datafusion.parser.peek_token().token, Token::EOF | Token::SemiColon) {
                 return expected(&datafusion.parser, "end of statement");
             }
         }
     }
+}
+
+/// The `m` of each `predict('m'` and its kin among the tokens that were parsed since `start`.
+fn named_models(parser: &Parser, start: usize) -> BTreeSet<String> {
+    let tokens = (start..parser.index()).map(|index| &parser.token_at(index).token);
+    let tokens = Vec::from_iter(tokens.filter(|token| !matches!(token, Token::Whitespace(_))));
+    let name = |call: &[&Token]| match call {
+        [Token::Word(function), Token::LParen, Token::SingleQuotedString(name)] => {
+            bowyer_udfs::takes_model_name(&function.value).then(|| name.clone())
+        }
+        _ => None,
+    };
+    tokens.windows(3).filter_map(name).collect()
 }
 
 fn model_statement(parser: &mut Parser) -> Result<Option<Kind>> {

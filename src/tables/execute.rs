@@ -18,17 +18,21 @@ use url::Url;
 
 use super::format::{Format, extensions};
 use super::held_writes::{HeldWrites, lock};
-use super::location::Location;
+use super::location::{Location, check_writable};
 use super::stores::{access_error, find_or_connect};
 
-/// Runs one of DataFusion's own statements.
+/// Plans one of DataFusion's own statements.
+pub async fn plan(ctx: &SessionContext, mut statement: Statement) -> Result<LogicalPlan> {
+    resolve_paths(ctx, &mut statement)?;
+    ctx.state().statement_to_plan(statement).await
+}
+
+/// Runs a statement's plan.
 ///
 /// A query comes back as a lazy [`DataFrame`]. `COPY` and `INSERT` have run when this returns, and
 /// their files appear only if they succeed: after a failure, a dropped future or a killed process,
 /// the old files are as they were.
-pub async fn execute(ctx: &SessionContext, mut statement: Statement) -> Result<DataFrame> {
-    resolve_paths(ctx, &mut statement)?;
-    let plan = ctx.state().statement_to_plan(statement).await?;
+pub async fn execute(ctx: &SessionContext, plan: LogicalPlan) -> Result<DataFrame> {
     if writes(&plan) { write_atomically(ctx, &plan).await } else { ctx.execute_logical_plan(plan).await }
 }
 
@@ -47,6 +51,7 @@ fn resolve_paths(ctx: &SessionContext, statement: &mut Statement) -> Result<()> 
                 CopyToSource::Query(query) => _ = visit_relations_mut(query.as_mut(), mark),
             }
             follow_extension(copy);
+            check_writable(&copy.target)?;
             copy.target = Location::parse(&copy.target)?.url().into();
         }
         Statement::CreateExternalTable(_) | Statement::Reset(_) => {}

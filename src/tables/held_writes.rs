@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
@@ -90,7 +90,7 @@ impl ObjectStore for HeldWrites {
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
         let upload = self.inner.put_multipart_opts(path, options).await?;
-        let upload = SharedUpload(Arc::new(OpenUpload(Mutex::new(Some(upload)))));
+        let upload = SharedUpload(Arc::new(OpenUpload(Mutex::new(Some(upload)))), path.clone());
         lock(&self.writes).push((path.clone(), Write::Parts(upload.clone())));
         Ok(Box::new(upload))
     }
@@ -128,7 +128,7 @@ impl fmt::Display for HeldWrites {
 
 /// An upload that the sink adds parts to, and that only [`HeldWrites::publish`] completes.
 #[derive(Debug, Clone)]
-struct SharedUpload(Arc<OpenUpload>);
+struct SharedUpload(Arc<OpenUpload>, Path);
 
 #[derive(Debug)]
 struct OpenUpload(Mutex<Option<Box<dyn MultipartUpload>>>);
@@ -142,8 +142,14 @@ impl SharedUpload {
 #[async_trait]
 impl MultipartUpload for SharedUpload {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        // A full disk's error does not say which file it is about.
+        let path = self.1.clone();
+        let with_path = move |cause| object_store::Error::Generic {
+            store: "write",
+            source: format!("{path}: {cause}").into(),
+        };
         match lock(&self.0.0).as_mut() {
-            Some(upload) => upload.put_part(data),
+            Some(upload) => upload.put_part(data).map_err(with_path).boxed(),
             None => futures::future::err(upload_ended()).boxed(),
         }
     }

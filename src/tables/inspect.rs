@@ -37,6 +37,8 @@ pub(super) struct Layout {
     pub schema: SchemaRef,
     /// The table's columns in terms of `schema`, unless they are the same.
     pub columns: Option<Vec<Expr>>,
+    /// With `columns`: which rows to keep, unless it is all.
+    pub filter: Option<Expr>,
 }
 
 /// Inspections of text files by name. Most took a full read, so it is kept until its file changes.
@@ -125,9 +127,9 @@ impl Inspector {
             (_, Format::Arrow | Format::Libsvm) => {
                 let schema = Arc::clone(&inspection.schema);
                 let columns = by_name(table, |name| schema.column_with_name(name).map(|_| ident(name)))?;
-                Ok(Layout { options, schema, columns: Some(columns) })
+                Ok(Layout { options, schema, columns: Some(columns), filter: None })
             }
-            _ => Ok(Layout { options, schema: Arc::clone(table), columns: None }),
+            _ => Ok(Layout { options, schema: Arc::clone(table), columns: None, filter: None }),
         }
     }
 

@@ -23,6 +23,22 @@ pub fn locate(runtime: &RuntimeEnv, location: &str) -> Result<(Arc<dyn ObjectSto
     Ok((location.store(runtime)?, location.path))
 }
 
+/// Refuses a local path where no file can be put, before any work is done for it.
+///
+/// The local store would replace a device, and retry forever in a folder such as `/proc`.
+pub fn check_writable(location: &str) -> Result<()> {
+    let url = Location::parse(location)?.url();
+    let ("file", Ok(path)) = (url.scheme(), url.to_file_path()) else { return Ok(()) };
+    if path.exists() && !path.is_file() && !path.is_dir() {
+        return plan_err!("Cannot write to '{location}': it is not a file or a folder");
+    }
+    let Some(folder) = path.ancestors().find(|folder| folder.is_dir()) else { return Ok(()) };
+    tempfile::tempfile_in(folder).map(drop).map_err(|cause| {
+        let (folder, cause) = (folder.display(), cause.kind());
+        plan_datafusion_err!("Cannot write to '{location}': no file can be made in {folder} ({cause})")
+    })
+}
+
 /// A file or folder in some store.
 #[derive(Debug, Clone)]
 pub(super) struct Location {

@@ -15,6 +15,6 @@ mod session;
 mod stores;
 mod table;
 
-pub use execute::execute;
-pub use location::locate;
-pub use session::enable;
+pub(crate) use execute::{execute, plan};
+pub(crate) use location::{check_writable, locate};
+pub(crate) use session::enable;

@@ -8,6 +8,8 @@ use datafusion::execution::object_store::ObjectStoreRegistry;
 use object_store::ObjectStore;
 use url::Url;
 
+use crate::error::access_problem;
+
 /// The store registered for `url`, or else a new one, which is then registered.
 pub(super) fn find_or_connect(registry: &dyn ObjectStoreRegistry, url: &Url) -> Result<Arc<dyn ObjectStore>> {
     if let Ok(store) = registry.get_store(url) {
@@ -25,21 +27,9 @@ pub(super) fn find_or_connect(registry: &dyn ObjectStoreRegistry, url: &Url) -> 
     Ok(store)
 }
 
-/// Says which location a store's error is about, and whether the credentials were refused.
 pub(super) fn access_error(location: &str, error: object_store::Error) -> DataFusionError {
-    use object_store::Error::{PermissionDenied, Unauthenticated};
-    // A refused listing is a generic error, with the status only in its text.
-    let refused = matches!(error, PermissionDenied { .. } | Unauthenticated { .. })
-        || error.to_string().contains("403 Forbidden");
-    let context = if refused && location.starts_with("s3") {
-        format!(
-            "Access to '{location}' was denied. Check the credentials (AWS_ACCESS_KEY_ID, \
-             AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN) and their permissions"
-        )
-    } else {
-        format!("Cannot access '{location}'")
-    };
-    DataFusionError::from(error).context(context)
+    let problem = access_problem(location, &error);
+    DataFusionError::from(error).context(problem)
 }
 
 #[cfg(feature = "s3")]

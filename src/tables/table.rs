@@ -18,6 +18,7 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::prelude::{Expr, ident};
@@ -28,6 +29,7 @@ use object_store::ObjectStore;
 use super::format::Format;
 use super::inspect::{Inspection, Inspector, Layout};
 use super::listing::{File, Source};
+use super::location::check_writable;
 use super::{partitions, schema};
 
 #[derive(Debug)]
@@ -131,7 +133,7 @@ impl FileTable {
             FileScanConfigBuilder::new(self.sources[0].base.store_url.clone(), format.file_source(schema))
                 .with_file_groups(groups)
                 .with_statistics(statistics)
-                .with_limit(limit);
+                .with_limit(limit.filter(|_| layout.filter.is_none()));
         let Some(mut columns) = layout.columns else {
             return format
                 .create_physical_plan(state, scan.with_projection_indices(projection.cloned())?.build())
@@ -140,12 +142,16 @@ impl FileTable {
 
         columns.extend(partitions.iter().map(|column| ident(column.name())));
         let wanted = projection.cloned().unwrap_or_else(|| (0..columns.len()).collect());
+        let expressions = wanted.iter().map(|&i| &columns[i]).chain(&layout.filter);
         let used: HashSet<&str> =
-            wanted.iter().flat_map(|&i| columns[i].column_refs()).map(|column| column.name()).collect();
+            expressions.flat_map(Expr::column_refs).map(|column| column.name()).collect();
         let read = (0..readable.len()).filter(|&i| used.contains(readable[i].name().as_str())).collect();
-        let scan =
+        let mut scan =
             format.create_physical_plan(state, scan.with_projection_indices(Some(read))?.build()).await?;
         let scanned = DFSchema::try_from(scan.schema())?;
+        if let Some(filter) = layout.filter {
+            scan = Arc::new(FilterExec::try_new(state.create_physical_expr(filter, &scanned)?, scan)?);
+        }
         let output = wanted.into_iter().map(|i| {
             let name = self.schema.table_schema().field(i).name().clone();
             Ok((state.create_physical_expr(columns[i].clone(), &scanned)?, name))
@@ -269,6 +275,7 @@ impl TableProvider for FileTable {
                 source.text
             );
         }
+        check_writable(&source.text)?;
         let partitions = self.schema.table_partition_cols().iter();
         let options = ListingOptions::new(inspector.file_format(state, &inspector.options)?)
             .with_table_partition_cols(

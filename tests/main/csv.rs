@@ -43,6 +43,9 @@ async fn spreadsheet_habits_give_the_clean_table() {
         format!("\u{feff}Flats for sale\n\n{CLEAN}"),
         format!("Flats for sale\n{}", CLEAN.trim_end()),
         format!("Flats for sale,,\n,,\n{CLEAN}"),
+        format!("{CLEAN},,\n , ,\n"),
+        CLEAN.replace('\n', "\n,,\n"),
+        CLEAN.replace('\n', "\n \n"),
         semicolons,
     ] {
         let scratch = Scratch::new();
@@ -76,6 +79,9 @@ async fn values_are_kept_as_they_are() {
     );
     assert_eq!(read("land,2019,2020,2021\nx,1,5,9\n").await, ["x|1|5|9"]);
     assert!(read("x,y\n").await.is_empty());
+    assert!(read("x,y\n,\n").await.is_empty());
+    assert_eq!(read("x,y\n,\n1,\n,\n,2\nNA,NA\n").await, ["1|NULL", "NULL|2", "NULL|NULL"]);
+    assert_eq!(read("x\n1\n\"\"\n").await, ["1", "NULL"]);
 }
 
 #[tokio::test]
@@ -101,7 +107,7 @@ async fn an_unclear_file_is_refused_with_statements_that_read_it() {
     for line_end in ["\n", "\r\n"] {
         let with_total = format!("{CLEAN}Total,-18.75,7\n,,\n").replace('\n', line_end);
         let tables = offered(with_total, "line 5 looks like a row of totals").await;
-        assert_eq!((&tables[0][..], tables[1].len()), (&ROWS.map(String::from)[..], 5));
+        assert_eq!((&tables[0][..], tables[1].len()), (&ROWS.map(String::from)[..], 4));
     }
     assert_eq!(offered(format!("Exported,today\n{CLEAN}"), "line 2 has 3 fields").await, [ROWS]);
     assert_eq!(offered(format!("Exported,today,\n{CLEAN}"), "unnamed").await[0], ROWS);

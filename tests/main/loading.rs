@@ -232,3 +232,22 @@ async fn parquet_files_are_read_again_in_full() {
     let data = Dataset::from_dataframe(flights, &Gbdt::new().label("origin")).await.unwrap();
     assert_eq!(data.rows(), 336_776);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn concurrent_fits_and_a_searchs_trials_share_their_rows_and_leave_nothing() {
+    let ctx = session(RuntimeEnvBuilder::new(), batches(&Vec::from_iter(0..4000), 1000), 2);
+    let ranked = "SELECT x, n, kind, floor(label) AS label, n AS qid FROM t";
+    let data = Dataset::from_dataframe(ctx.sql(ranked).await.unwrap(), &Gbdt::new()).await.unwrap();
+    let one_copy = ctx.runtime_env().memory_pool.reserved();
+
+    let ranker = Gbdt::new().n_estimators(2);
+    let search = ranker.clone().option("eta", Space::Range(0.1, 0.5)).num_trials(4);
+    for _ in 0..3 {
+        let models = futures::future::try_join_all((0..10).map(|_| ranker.fit_dataset(&data))).await.unwrap();
+        assert!(models.iter().all(|model| *model == models[0]));
+        assert_eq!(search.fit_dataset(&data).await.unwrap().trials().num_rows(), 4);
+        assert_eq!(ctx.runtime_env().memory_pool.reserved(), one_copy);
+    }
+    drop(data);
+    assert!(one_copy > 0 && holds_nothing(&ctx));
+}

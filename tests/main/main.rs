@@ -10,7 +10,11 @@ mod copy;
 mod csv;
 mod estimator;
 mod examples;
+#[cfg(all(feature = "cli", unix))]
+mod faults;
+mod fuzz;
 mod libsvm;
+mod limits;
 mod loading;
 mod metrics;
 mod model_files;

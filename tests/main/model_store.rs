@@ -3,9 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use bowyer::arrow::util::display::array_value_to_string;
 use bowyer::object_store::memory::InMemory;
+use bowyer::object_store::throttle::{ThrottleConfig, ThrottledStore};
 use bowyer::object_store::{ObjectStoreExt, path};
 use bowyer::prelude::*;
 use bowyer::udfs::ModelSource;
@@ -146,4 +148,48 @@ async fn models_travel_through_a_registered_object_store() {
     ctx.register_model("third", Model::from_bytes(&stored).unwrap()).await.unwrap();
     let listed = try_rows(&ctx, "SHOW MODELS").await.unwrap();
     assert_eq!(listed.iter().map(|row| &row[0]).collect::<Vec<_>>(), ["loaded", "m", "third"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_writers_leave_one_whole_model() {
+    let folder = tempfile::tempdir().unwrap();
+    let [first, second, reader] = [(); 3].map(|()| session(folder.path()));
+    train(&first, "x * 5").await;
+    run(&first, "CREATE MODEL five FROM MODEL m").await;
+    train(&second, "x * 7000000").await;
+    run(&second, "CREATE MODEL seven FROM MODEL m").await;
+    for round in 0..20 {
+        let (_, _, seen) = tokio::join!(
+            run(&first, "CREATE OR REPLACE MODEL m FROM MODEL five"),
+            run(&second, "CREATE OR REPLACE MODEL m FROM MODEL seven"),
+            cell(&reader, "SELECT predict('m', 1)"),
+        );
+        assert!(["5", "7000000"].contains(&seen.as_str()), "{seen}");
+        assert!(first.model("m").await.unwrap() == second.model("m").await.unwrap());
+
+        let [five, seven] = ["five", "seven"].map(|from| format!("CREATE MODEL n{round} FROM MODEL {from}"));
+        let (five, seven) = tokio::join!(try_rows(&first, &five), try_rows(&second, &seven));
+        let (winner, refusal) = if five.is_ok() { ("5", seven) } else { ("7000000", five) };
+        assert_fails(refusal, "already exists");
+        assert_eq!(cell(&reader, &format!("SELECT predict('n{round}', 1)")).await, winner);
+    }
+}
+
+#[tokio::test]
+async fn a_slow_store_does_not_block_the_thread() {
+    let bucket = Arc::new(ThrottledStore::new(InMemory::new(), ThrottleConfig::default()));
+    let ctx = SessionContext::new();
+    ctx.register_object_store(&url::Url::parse("memory://bucket").unwrap(), Arc::clone(&bucket) as _);
+    let ctx = ctx.with_bowyer_config(Config::new().models("memory://bucket")).unwrap();
+    train(&ctx, "x * 5").await;
+    run(&ctx, "CREATE VIEW v AS SELECT predict('m', 1)").await;
+
+    bucket.config_mut(|config| config.wait_get_per_call = Duration::from_secs(20));
+    for query in ["SELECT predict('m', 1)", "SELECT * FROM v", "SELECT * FROM trees('m')"] {
+        // This runtime has one thread, so the timer can fire only if the query yields it.
+        assert!(
+            tokio::time::timeout(Duration::from_millis(50), try_rows(&ctx, query)).await.is_err(),
+            "{query}"
+        );
+    }
 }

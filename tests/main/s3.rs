@@ -6,7 +6,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use s3s::auth::SimpleAuth;
 use s3s::service::S3ServiceBuilder;
-use tokio::net::TcpListener;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, copy, duplex, sink, split};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 
 use crate::command::{DIAMONDS, Outcome, bowyer};
@@ -14,6 +15,34 @@ use crate::scratch::Scratch;
 
 const KEY: &str = "test-key";
 const SECRET: &str = "test-secret";
+
+#[derive(Clone, Copy)]
+enum Fault {
+    /// Answers with this status, and hangs up.
+    Status(&'static str),
+    /// Hangs up after sending so many bytes.
+    Cut(u64),
+}
+
+async fn relay(mut client: TcpStream, server: DuplexStream, fault: Option<Fault>) -> std::io::Result<u64> {
+    client.set_nodelay(true)?;
+    let limit = match fault {
+        Some(Fault::Status(status)) => {
+            client.read_u8().await?;
+            let response = format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+            client.write_all(response.as_bytes()).await?;
+            return copy(&mut client, &mut sink()).await;
+        }
+        Some(Fault::Cut(bytes)) => bytes,
+        None => u64::MAX,
+    };
+    let ((mut requests, mut to_client), (responses, mut to_server)) = (client.split(), split(server));
+    let mut responses = responses.take(limit);
+    tokio::select! {
+        bytes = copy(&mut requests, &mut to_server) => bytes,
+        bytes = copy(&mut responses, &mut to_client) => bytes,
+    }
+}
 
 /// An S3 server on loopback, with the buckets `one` and `two`. It stops when dropped.
 pub struct S3Server {
@@ -25,6 +54,11 @@ pub struct S3Server {
 
 impl S3Server {
     pub fn start() -> Self {
+        Self::with_faults(&[])
+    }
+
+    /// The first connections each meet one of `faults`.
+    fn with_faults(faults: &'static [Fault]) -> Self {
         let scratch = Scratch::new();
         for bucket in ["s3/one", "s3/two"] {
             std::fs::create_dir_all(scratch.path(bucket)).unwrap();
@@ -37,9 +71,11 @@ impl S3Server {
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         runtime.spawn(async move {
-            while let Ok((socket, _)) = listener.accept().await {
-                let http = Builder::new(TokioExecutor::new());
-                tokio::spawn(http.serve_connection(TokioIo::new(socket), service.clone()).into_owned());
+            let mut faults = faults.iter().copied();
+            while let Ok((client, _)) = listener.accept().await {
+                let (http, (inner, outer)) = (Builder::new(TokioExecutor::new()), duplex(1 << 16));
+                tokio::spawn(http.serve_connection(TokioIo::new(inner), service.clone()).into_owned());
+                tokio::spawn(relay(client, outer, faults.next()));
             }
         });
         Self { _runtime: runtime, endpoint, scratch }
@@ -130,5 +166,47 @@ fn a_model_is_trained_from_a_bucket_and_kept_in_one() {
         from_bucket.args(["--models", "s3://two/models"]).succeeds(),
         s3.bowyer(&[&predict]).succeeds()
     );
-    from_bucket.env("AWS_SECRET_ACCESS_KEY", "wrong").fails("SignatureDoesNotMatch");
+    from_bucket.env("AWS_SECRET_ACCESS_KEY", "wrong").fails("Check the credentials");
+}
+
+#[test]
+fn throttling_and_dropped_connections_are_retried() {
+    use Fault::*;
+    let train = |from: &str| format!("CREATE MODEL m OPTIONS (n_estimators = 2) AS SELECT * FROM '{from}'");
+    for file in ["a.parquet", "a.csv", "a.svm"] {
+        let s3 = S3Server::with_faults(&[Status("503 Slow Down"), Cut(9000), Status("500 Oops"), Cut(9000)]);
+        let write = match file {
+            "a.svm" => "SELECT price || ' 1:' || carat FROM d) TO 's3/one/a.svm' STORED AS CSV OPTIONS (has_header false)".into(),
+            _ => format!("SELECT carat, depth, x, y, price AS label FROM d) TO 's3/one/{file}'"),
+        };
+        let rows = format!("CREATE VIEW d AS SELECT * FROM '{DIAMONDS}' LIMIT 8000");
+        s3.bowyer(&[&rows, &format!("COPY ({write}"), &train(&format!("s3/one/{file}"))]).succeeds();
+        s3.bowyer(&[&train(&format!("s3://one/{file}"))]).args(["--models", "retried"]).succeeds();
+        assert!(s3.scratch.read("retried/m.bowyer") == s3.scratch.read("models/m.bowyer"), "{file}");
+    }
+
+    let s3 = S3Server::with_faults(&[Status("503 Slow Down"), Cut(0)]);
+    s3.bowyer(&["COPY (SELECT 7 AS x) TO 's3://one/a.csv'"]).succeeds();
+    assert_eq!(s3.scratch.read("s3/one/a.csv"), b"x\n7\n");
+}
+
+#[test]
+fn a_listing_is_read_to_its_last_page_or_not_at_all() {
+    // A page has 1,000 keys, and about 100 KB.
+    let s3 = S3Server::with_faults(&[Fault::Cut(50_000)]);
+    for name in ["a.csv", "z.csv"] {
+        s3.scratch.write(&format!("s3/one/d/{name}"), "x,label\n1,0.5\n");
+    }
+    (0..1100).for_each(|number| s3.scratch.write(&format!("s3/one/d/empty{number}.csv"), ""));
+    s3.bowyer(&["CREATE MODEL m AS SELECT * FROM 's3://one/d/'"]).fails("Cannot access 's3://one/d/'");
+    assert!(!s3.scratch.path("models").exists());
+    assert_eq!(s3.bowyer(&["SELECT count(*) AS n FROM 's3://one/d/'"]).succeeds(), "n\n2\n");
+}
+
+#[test]
+fn a_file_that_cannot_be_read_to_its_end_is_named() {
+    let s3 = S3Server::with_faults(&[Fault::Cut(9000), Fault::Status("404 Not Found")]);
+    s3.scratch.write("s3/one/a.csv", format!("x,label\n{}", "1,0.5\n".repeat(9000)));
+    s3.bowyer(&["CREATE MODEL m AS SELECT * FROM 's3://one/a.csv'"]).fails("Cannot read 's3://one/a.csv'");
+    assert!(!s3.scratch.path("models").exists());
 }

@@ -29,13 +29,13 @@ use std::sync::Arc;
 
 pub use bowyer_core::{Model, Output};
 use datafusion::error::DataFusionError;
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 use datafusion::prelude::SessionContext;
 
 pub use metrics::metric_functions;
 pub use model_ext::ModelExt;
-pub use predict::BoundPredict;
-use predict::{BindModels, UnboundPredict};
+use predict::{BindModels, NameFeatures, UnboundPredict};
+pub use predict::{BoundPredict, bind_models, unbound_models};
 pub use registry::{ModelRegistry, ModelSource, match_model_name};
 
 /// Adds Bowyer's functions to a session. They find models by name in `models`.
@@ -46,6 +46,9 @@ pub fn install(ctx: SessionContext, models: Arc<dyn ModelSource>) -> SessionCont
     rules.retain(|rule| rule.name() != BindModels.name());
     // Type coercion must see the bound calls.
     rules.insert(0, Arc::new(BindModels));
+    let rules = &mut state.optimizer().get_or_insert_default().rules;
+    rules.retain(|rule| rule.name() != NameFeatures.name());
+    rules.insert(0, Arc::new(NameFeatures));
 
     let ctx = SessionContext::new_with_state(state.build());
     for output in Output::ALL.iter().copied() {
@@ -56,6 +59,12 @@ pub fn install(ctx: SessionContext, models: Arc<dyn ModelSource>) -> SessionCont
     }
     model_tables::register(&ctx, &models);
     ctx
+}
+
+/// Whether the SQL function of this name takes a model's name as its first argument.
+pub fn takes_model_name(function: &str) -> bool {
+    let mut names = Output::ALL.iter().map(|output| output.function_name()).chain(model_tables::names());
+    names.any(|name| name.eq_ignore_ascii_case(function))
 }
 
 fn planning_error(error: bowyer_core::Error) -> DataFusionError {

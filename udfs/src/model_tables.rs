@@ -7,7 +7,8 @@ use bowyer_core::Model;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{MemTable, Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
-use datafusion::common::{Result, plan_err};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
@@ -22,6 +23,10 @@ const TABLES: [(&str, Rows); 4] = [
     ("trees", Model::trees),
     ("trials", Model::trials),
 ];
+
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    TABLES.into_iter().map(|(name, _)| name)
+}
 
 pub(crate) fn register(ctx: &SessionContext, models: &Arc<dyn ModelSource>) {
     for (name, rows) in TABLES {
@@ -73,7 +78,10 @@ impl TableProvider for ModelTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let rows = (self.rows)(&self.models.current(&self.model)?);
+        let (models, name, rows) = (Arc::clone(&self.models), self.model.clone(), self.rows);
+        let lookup = SpawnedTask::spawn_blocking(move || models.current(&name).map(|model| rows(&model)));
+        let rows =
+            lookup.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))??;
         MemTable::try_new(self.schema(), vec![vec![rows]])?.scan(session, projection, filters, limit).await
     }
 }

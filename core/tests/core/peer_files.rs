@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use arrow::array::{
-    Array, Float64Builder, Int64Array, Int64Builder, ListArray, MapBuilder, RecordBatch, StringArray,
-    StructArray, TimestampSecondArray,
+    Float64Builder, Int64Array, Int64Builder, ListArray, MapBuilder, RecordBatch, StringArray, StructArray,
+    TimestampSecondArray,
 };
 use arrow::datatypes::Float64Type;
 use bowyer_core::{Model, Output, XgboostSyntax};

@@ -5,6 +5,7 @@
 //! with the statement that would read it. The rows are then read by DataFusion's own scan, with
 //! expressions on top of the columns that need them.
 
+mod blank;
 mod cell;
 mod checks;
 mod column;

@@ -6,14 +6,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::ScalarValue;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::prelude::ident;
+use datafusion::prelude::{ident, lit};
 use futures::{StreamExt, TryStreamExt};
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::sync::mpsc;
 
+use super::blank::BlankRows;
 use super::checks::{Totals, check_header, check_width};
 use super::column::{self, Column, Tally};
 use super::dialect::{Dialect, column_names};
@@ -34,6 +36,7 @@ pub(in crate::tables) struct Survey {
     columns: Vec<Column>,
     /// The positions of the columns that only a trailing or doubled delimiter made.
     unused: Vec<usize>,
+    blank_rows: BlankRows,
     delimiter: u8,
     has_header: bool,
     newlines_in_values: bool,
@@ -78,12 +81,14 @@ fn read(mut input: impl Read, request: &Request) -> Result<Survey> {
     let later_header = likely_header.filter(|&row| row > title_rows);
 
     let mut tallies = vec![Tally::default(); names.len()];
-    let mut totals = Totals::default();
+    let (mut totals, mut blank_rows) = (Totals::default(), BlankRows::default());
     let mut newlines_in_values = rows.spans_lines(&row);
     let mut bytes = if has_header { row.bytes.end..row.bytes.end } else { row.bytes.clone() };
     let mut more = !has_header || rows.next(&mut row)?;
     while more {
-        check_width(&row, names.len(), later_header, request)?;
+        if !blank_rows.add(&row.cells, names.len()) {
+            check_width(&row, names.len(), later_header, request)?;
+        }
         newlines_in_values |= rows.spans_lines(&row);
         tallies.iter_mut().zip(&row.cells).for_each(|(tally, cell)| tally.add(cell, row.line, request));
         totals.add(&row);
@@ -105,6 +110,7 @@ fn read(mut input: impl Read, request: &Request) -> Result<Survey> {
         data: skips.then_some(bytes),
         unused: (0..names.len()).filter(is_unused).collect(),
         columns: column::decide(names, &tallies, request, delimiter, spaced)?,
+        blank_rows,
         delimiter,
         has_header,
         newlines_in_values,
@@ -127,14 +133,20 @@ impl Survey {
         options.insert("format.delimiter".into(), self.delimiter.to_string());
         options.insert("format.has_header".into(), self.has_header.to_string());
         options.insert("format.newlines_in_values".into(), self.newlines_in_values.to_string());
+        if self.blank_rows.are_short {
+            options.insert("format.truncated_rows".into(), true.to_string());
+        }
 
         let types: HashMap<_, _> =
             table.fields().iter().map(|field| (field.name(), field.data_type())).collect();
         let (mut fields, mut cleanings) = (Vec::new(), HashMap::new());
-        for column in &self.columns {
+        for (i, column) in self.columns.iter().enumerate() {
             let wanted = types.get(&column.name).map_or(&DataType::Utf8, |wanted| wanted);
-            // A column of NULLs has nothing to parse.
-            let cleaning = if wanted.is_null() { None } else { column.cleaning(wanted)? };
+            let cleaning = match (wanted.is_null(), self.blank_rows.reads(i)) {
+                // A column of NULLs has nothing to parse.
+                (true, is_text) => is_text.then(|| lit(ScalarValue::Null)),
+                (false, is_text) => column.cleaning(wanted)?.or(is_text.then(|| ident(&column.name))),
+            };
             fields.push(Field::new(
                 &column.name,
                 if cleaning.is_some() { DataType::Utf8 } else { wanted.clone() },
@@ -143,11 +155,12 @@ impl Survey {
             cleanings.insert(column.name.as_str(), cleaning);
         }
         let schema = Arc::new(Schema::new(fields));
-        if schema == *table && cleanings.values().all(Option::is_none) {
-            return Ok(Layout { options, schema, columns: None });
+        let filter = self.blank_rows.filter(|i| &self.columns[i].name);
+        if schema == *table && filter.is_none() && cleanings.values().all(Option::is_none) {
+            return Ok(Layout { options, schema, columns: None, filter });
         }
         let columns =
             by_name(table, |name| Some(cleanings.get(name)?.clone().unwrap_or_else(|| ident(name))))?;
-        Ok(Layout { options, schema, columns: Some(columns) })
+        Ok(Layout { options, schema, columns: Some(columns), filter })
     }
 }

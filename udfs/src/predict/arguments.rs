@@ -15,14 +15,19 @@ use crate::planning_error;
 
 /// A call of [`BoundPredict`] that takes the model's features from `args`. Errors start with `call`.
 pub(crate) fn bind(call: &str, model: &Model, output: Output, args: &[Expr], scope: &Scope) -> Result<Expr> {
-    let features = checked_features(model, args, scope).map_err(|error| match error {
-        DataFusionError::Plan(message) => DataFusionError::Plan(format!("{call}: {message}")),
-        other => other,
-    })?;
+    let features = checked_features(call, model, args, scope)?;
     Ok(ScalarUDF::from(BoundPredict::new(model.clone(), output)).call(features))
 }
 
-fn checked_features(model: &Model, args: &[Expr], scope: &Scope) -> Result<Vec<Expr>> {
+/// One expression of a fitting type for each of the model's inputs. Errors start with `call`.
+pub(super) fn checked_features(call: &str, model: &Model, args: &[Expr], scope: &Scope) -> Result<Vec<Expr>> {
+    match_and_check(model, args, scope).map_err(|error| match error {
+        DataFusionError::Plan(message) => DataFusionError::Plan(format!("{call}: {message}")),
+        other => other,
+    })
+}
+
+fn match_and_check(model: &Model, args: &[Expr], scope: &Scope) -> Result<Vec<Expr>> {
     let schema = scope.schema();
     let names: Vec<&str> = model.inputs().iter().map(|input| input.name()).collect();
     let is_plain = |arg: &Expr| arg.get_type(&schema).is_ok_and(|data_type| !data_type.is_nested());
@@ -117,9 +122,15 @@ fn place_by_name(names: &[&str], arg: &Expr, scope: &Scope) -> Result<Option<usi
         return Ok(None);
     };
     let place = |name| find_name(names.iter().copied(), name).map_err(planning_error);
-    match (place(column.name())?, scope.name_before_select(column)) {
-        (None, Some(earlier)) => place(earlier),
-        (found, _) => Ok(found),
+    let earlier = scope.name_before_select(column).map(place).transpose()?.flatten();
+    match (place(column.name())?, earlier) {
+        (Some(own), Some(earlier)) if own != earlier => plan_err!(
+            "the select list renames the feature '{}' to the feature '{}', so ORDER BY cannot tell which is \
+             meant. Pass t.* or a named_struct, or sort by a column of the select list",
+            names[earlier],
+            names[own]
+        ),
+        (own, earlier) => Ok(own.or(earlier)),
     }
 }
 

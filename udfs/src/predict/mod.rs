@@ -10,7 +10,8 @@ mod bound;
 mod scope;
 mod unbound;
 
-pub(crate) use analyzer::BindModels;
+pub(crate) use analyzer::{BindModels, NameFeatures};
+pub use analyzer::{bind_models, unbound_models};
 pub(crate) use arguments::bind;
 pub use bound::BoundPredict;
 pub(crate) use scope::Scope;

@@ -7,20 +7,22 @@ use std::sync::Arc;
 
 use bowyer_core::{Model, Output};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Result, exec_err, internal_err, plan_err};
+use datafusion::common::{Result, exec_err, internal_err};
+use datafusion::functions::core::expr_fn::named_struct;
+use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature, TypeSignature,
-    Volatility,
+    ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature,
+    TypeSignature, Volatility, lit,
 };
 
+use super::arguments::checked_features;
 use super::{Scope, bind};
 use crate::planning_error;
 use crate::registry::{ModelSource, model_name};
 
 /// The version of each named model that a query uses.
-pub(super) type Versions = HashMap<String, Model>;
+type Versions = HashMap<String, Model>;
 
 /// A prediction function whose arguments are not yet matched to a model's features.
 #[derive(Debug)]
@@ -66,6 +68,33 @@ impl UnboundPredict {
                 bind(&format!("{}('{name}')", self.name), &versions[name], self.output, &args[1..], scope)
             }
         }
+    }
+
+    /// A call of the same model that does not depend on the names of columns, unless `call` is one.
+    pub(super) fn with_named_features(&self, call: &ScalarFunction, scope: &Scope) -> Result<Option<Expr>> {
+        let Target::Named(models) = &self.target else { return Ok(None) };
+        let name = model_name(&self.name, call.args.first().and_then(Expr::as_literal))?;
+        if let [_, only] = &call.args[..]
+            && let Ok(DataType::Struct(_)) = only.get_type(&scope.schema())
+        {
+            return Ok(None);
+        }
+        let model = models.recent(name)?;
+        let mut features =
+            checked_features(&format!("{}('{name}')", self.name), &model, &call.args[1..], scope)?;
+        if model.inputs()[0].positions().is_none() {
+            let fields =
+                model.inputs().iter().zip(features).flat_map(|(input, value)| [lit(input.name()), value]);
+            features = vec![named_struct(fields.collect())];
+        }
+        features.insert(0, call.args[0].clone());
+        Ok((features != call.args).then(|| call.func.call(features)))
+    }
+
+    /// The model that a call with `args` names, unless this function has its own.
+    pub(super) fn model_name<'a>(&self, args: &'a [Expr]) -> Option<&'a str> {
+        let Target::Named(_) = self.target else { return None };
+        model_name(&self.name, args.first()?.as_literal()).ok()
     }
 
     fn identity(&self) -> (&str, Output, Option<u64>) {
@@ -129,22 +158,9 @@ impl ScalarUDFImpl for UnboundPredict {
 
     /// Reached only where the analyzer rule has not run: in a session without it, and in `PREPARE`.
     fn simplify(&self, args: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        if let Target::Fixed(model) = &self.target {
-            let scope = Scope::of_schema(context.schema());
-            return bind(&self.name, model, self.output, &args, &scope).map(ExprSimplifyResult::Simplified);
-        }
-        // The optimizer is about to drop and rename columns, so only a call that does not depend on
-        // their names can still be bound at EXECUTE.
-        for arg in &args {
-            let is_struct = matches!(context.get_data_type(arg)?, DataType::Struct(_));
-            if is_struct || arg.exists(|part| Ok(matches!(part, Expr::Placeholder(_))))? {
-                return Ok(ExprSimplifyResult::Original(args));
-            }
-        }
-        plan_err!(
-            "in a prepared statement, give {} its features as parameters or in a named_struct",
-            self.name
-        )
+        let Target::Fixed(model) = &self.target else { return Ok(ExprSimplifyResult::Original(args)) };
+        let scope = Scope::of_schema(context.schema());
+        bind(&self.name, model, self.output, &args, &scope).map(ExprSimplifyResult::Simplified)
     }
 
     fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
