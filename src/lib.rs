@@ -1,5 +1,5 @@
-//! Gradient-boosted trees for [Apache DataFusion](https://datafusion.apache.org): train from a query or
-//! from Arrow batches, and predict in SQL.
+//! Gradient-boosted trees and factorization machines for [Apache DataFusion](https://datafusion.apache.org):
+//! train from a query or from Arrow batches, and predict in SQL.
 //!
 //! # In SQL
 //!
@@ -76,7 +76,7 @@ mod tables;
 mod threads;
 
 pub use bowyer_core::{
-    Error as ModelError, Model, Options, Output, Progress, Space, Value, options_markdown,
+    Error as ModelError, Model, Options, Output, Progress, Space, Value, XgboostSyntax, options_markdown,
 };
 pub use bowyer_udfs::ModelExt;
 pub use {arrow, bowyer_udfs as udfs, datafusion, datafusion::parquet, object_store};
@@ -86,6 +86,15 @@ pub use error::{Error, Result};
 pub use gbdt::Gbdt;
 pub use session::{BowyerContext, Config};
 pub use sql::Statement;
+
+/// The manual's Rust examples, as tests.
+#[cfg(all(doctest, feature = "cluster"))]
+mod manual {
+    #[doc = include_str!("../docs/rust.md")]
+    mod rust {}
+    #[doc = include_str!("../docs/cluster.md")]
+    mod cluster {}
+}
 
 /// What most programs need: `use bowyer::prelude::*`.
 pub mod prelude {

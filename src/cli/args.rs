@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, ValueEnum};
 
-/// Train gradient-boosted trees from SQL queries, and predict in SQL.
+/// Train boosted trees and factorization machines from SQL queries, and predict in SQL.
 ///
 /// With neither -c nor -f, it is a shell, or reads a script from a pipe.
 #[derive(Debug, Parser)]

@@ -11,7 +11,7 @@ use rustyline::highlight::Highlighter;
 use rustyline::hint::Hinter;
 use rustyline::history::DefaultHistory;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
-use rustyline::{Behavior, Config, Editor, Helper};
+use rustyline::{Behavior, Cmd, Config, Editor, Helper, KeyEvent};
 
 use super::failure::Failure;
 use super::runner::Runner;
@@ -33,6 +33,8 @@ pub fn run(runner: &Runner) -> Result<(), Failure> {
     let config = Config::builder().behavior(Behavior::PreferTerm).max_history_size(HISTORY_ENTRIES)?.build();
     let mut editor = Editor::<_, DefaultHistory>::with_config(config)?;
     editor.set_helper(Some(WholeStatements));
+    // Nothing is completed, and a pasted tab may be all that parts two words.
+    editor.bind_sequence(KeyEvent::from('\t'), Cmd::Insert(1, "\t".into()));
     // The shell works without its history, as on a first run or in a read-only home.
     let history = std::env::home_dir().map(|home| home.join(".bowyer_history"));
     _ = history.as_ref().map(|file| editor.load_history(file));

@@ -12,7 +12,9 @@ use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
 use datafusion::physical_plan::collect;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
-use datafusion::sql::sqlparser::ast::{ObjectName, ObjectNamePart, Value, visit_relations_mut};
+use datafusion::sql::sqlparser::ast::{
+    ObjectName, ObjectNamePart, Select, SelectFlavor, SelectItem, Value, VisitMut, VisitorMut,
+};
 use object_store::ObjectStore;
 use url::Url;
 
@@ -23,7 +25,7 @@ use super::stores::{access_error, find_or_connect};
 
 /// Plans one of DataFusion's own statements.
 pub async fn plan(ctx: &SessionContext, mut statement: Statement) -> Result<LogicalPlan> {
-    resolve_paths(ctx, &mut statement)?;
+    clarify(ctx, &mut statement)?;
     ctx.state().statement_to_plan(statement).await
 }
 
@@ -36,19 +38,15 @@ pub async fn execute(ctx: &SessionContext, plan: LogicalPlan) -> Result<DataFram
     if writes(&plan) { write_atomically(ctx, &plan).await } else { ctx.execute_logical_plan(plan).await }
 }
 
-/// Rewrites the paths that DataFusion would misread.
-fn resolve_paths(ctx: &SessionContext, statement: &mut Statement) -> Result<()> {
-    let mark = |name: &mut ObjectName| {
-        mark_as_path(ctx, name);
-        ControlFlow::<()>::Continue(())
-    };
+/// Rewrites what DataFusion would misread.
+fn clarify(ctx: &SessionContext, statement: &mut Statement) -> Result<()> {
     match statement {
-        Statement::Statement(statement) => _ = visit_relations_mut(statement.as_mut(), mark),
-        Statement::Explain(explain) => resolve_paths(ctx, &mut explain.statement)?,
+        Statement::Statement(statement) => _ = statement.visit(&mut Queries(ctx)),
+        Statement::Explain(explain) => clarify(ctx, &mut explain.statement)?,
         Statement::CopyTo(copy) => {
             match &mut copy.source {
                 CopyToSource::Relation(name) => mark_as_path(ctx, name),
-                CopyToSource::Query(query) => _ = visit_relations_mut(query.as_mut(), mark),
+                CopyToSource::Query(query) => _ = query.visit(&mut Queries(ctx)),
             }
             follow_extension(copy);
             check_writable(&copy.target)?;
@@ -57,6 +55,26 @@ fn resolve_paths(ctx: &SessionContext, statement: &mut Statement) -> Result<()> 
         Statement::CreateExternalTable(_) | Statement::Reset(_) => {}
     }
     Ok(())
+}
+
+struct Queries<'a>(&'a SessionContext);
+
+impl VisitorMut for Queries<'_> {
+    type Break = ();
+
+    fn pre_visit_relation(&mut self, name: &mut ObjectName) -> ControlFlow<()> {
+        mark_as_path(self.0, name);
+        ControlFlow::Continue(())
+    }
+
+    /// DataFusion takes a lone `FROM t` for rows without columns, and `COPY` would write those.
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            select.flavor = SelectFlavor::Standard;
+            select.projection = vec![SelectItem::Wildcard(Default::default())];
+        }
+        ControlFlow::Continue(())
+    }
 }
 
 /// The catalog sees no quotes, so it cannot tell the folder `'data'` from a table named `data`.

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use futures::stream::{BoxStream, FuturesUnordered};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
@@ -45,18 +45,33 @@ impl HeldWrites {
     /// as unfinished until the last is in place.
     pub async fn publish(&self) -> Result<()> {
         let writes = std::mem::take(&mut *lock(&self.writes));
-        let paths: Vec<&Path> = writes.iter().map(|(path, _)| path).collect();
-        let marker = unfinished_marker(&paths);
-        if let Some(marker) = &marker {
-            let list: String = paths.iter().map(|path| format!("{path}\n")).collect();
-            self.inner.put(marker, list.into()).await?;
+        let paths = Vec::from_iter(writes.iter().map(|(path, _)| path.clone()));
+        let Some(marker) = unfinished_marker(&paths) else { return self.finish_all(writes).await };
+        let list: String = paths.iter().map(|path| format!("{path}\n")).collect();
+        self.inner.put(&marker, list.into()).await?;
+        let Err(error) = self.finish_all(writes).await else { return self.inner.delete(&marker).await };
+        // On a full disk the files that did fit are in the way. The marker goes only once they have.
+        for path in paths.iter().chain([&marker]) {
+            if !matches!(self.inner.delete(path).await, Ok(()) | Err(object_store::Error::NotFound { .. })) {
+                break;
+            }
         }
-        let publications: Vec<_> = writes.into_iter().map(|(path, write)| self.finish(path, write)).collect();
-        stream::iter(publications).buffer_unordered(CONCURRENT_PUBLICATIONS).try_collect::<()>().await?;
-        match marker {
-            Some(marker) => self.inner.delete(&marker).await,
-            None => Ok(()),
+        Err(error)
+    }
+
+    /// When this returns, with an error too, no write is under way.
+    async fn finish_all(&self, writes: Vec<(Path, Write)>) -> Result<()> {
+        let mut waiting =
+            Vec::from_iter(writes.into_iter().map(|(path, write)| self.finish(path, write))).into_iter();
+        let mut running = FuturesUnordered::from_iter(waiting.by_ref().take(CONCURRENT_PUBLICATIONS));
+        let mut outcome = Ok(());
+        while let Some(finished) = running.next().await {
+            outcome = outcome.and(finished);
+            if outcome.is_ok() {
+                running.extend(waiting.next());
+            }
         }
+        outcome
     }
 
     async fn finish(&self, path: Path, write: Write) -> Result<()> {
@@ -69,9 +84,9 @@ impl HeldWrites {
 }
 
 /// Where several files are listed as unfinished: in the deepest folder that holds them all.
-fn unfinished_marker(paths: &[&Path]) -> Option<Path> {
+fn unfinished_marker(paths: &[Path]) -> Option<Path> {
     let [first, _, ..] = paths else { return None };
-    let shared = |path: &&Path| first.parts().zip(path.parts()).take_while(|(a, b)| a == b).count();
+    let shared = |path: &Path| first.parts().zip(path.parts()).take_while(|(a, b)| a == b).count();
     let folder: Path = first.parts().take(paths.iter().map(shared).min()?).collect();
     // DataFusion names a folder's files after a random id of the write.
     Some(folder.join(format!("{UNFINISHED_PREFIX}{}.txt", first.filename()?)))

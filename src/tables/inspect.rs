@@ -13,11 +13,11 @@ use datafusion::prelude::{Expr, cast, ident, lit};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStore};
 
-use super::csv;
 use super::format::{Format, compression, literal};
 use super::held_writes::lock;
 use super::libsvm::LibsvmFormat;
 use super::listing::File;
+use super::{csv, footers};
 
 /// The `OPTIONS` of `CREATE EXTERNAL TABLE`, with keys such as `format.delimiter`.
 pub(super) type Options = HashMap<String, String>;
@@ -93,10 +93,12 @@ impl Inspector {
                 // A key that first appears in the last row is a column too.
                 options.entry("format.schema_infer_max_rec".into()).or_insert(usize::MAX.to_string());
             }
-            forget_replaced_footer(state, &file.meta);
+            footers::forget_replaced(state, &file.meta);
             let format = self.file_format(state, &options)?;
             let schema = format.infer_schema(state, store, std::slice::from_ref(&file.meta)).await;
-            Inspection { schema: schema.map_err(|error| self.unreadable(file, error))?, csv: None }
+            let schema = schema.map_err(|error| self.unreadable(file, error))?;
+            footers::check_row_count(state, file)?;
+            Inspection { schema, csv: None }
         });
         if matches!(self.format, Format::Csv | Format::Json | Format::Libsvm) {
             lock(&self.known).insert(file.name.clone(), (file.meta.clone(), Arc::clone(&inspection)));
@@ -163,13 +165,4 @@ pub(super) fn by_name(table: &Schema, find: impl Fn(&str) -> Option<Expr>) -> Re
         None => ScalarValue::try_new_null(field.data_type()).map(lit),
     });
     columns.collect()
-}
-
-/// DataFusion knows a cached Parquet footer by path, size and time. That leaves out the bucket, and
-/// S3's times are whole seconds.
-fn forget_replaced_footer(state: &dyn Session, meta: &ObjectMeta) {
-    let cache = state.runtime_env().cache_manager.get_file_metadata_cache();
-    if cache.get(&meta.location).is_some_and(|cached| cached.meta.e_tag != meta.e_tag) {
-        cache.remove(&meta.location);
-    }
 }

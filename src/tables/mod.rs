@@ -3,6 +3,7 @@
 mod csv;
 mod execute;
 mod factory;
+mod footers;
 mod format;
 mod held_writes;
 mod inspect;

@@ -85,6 +85,31 @@ async fn values_are_kept_as_they_are() {
 }
 
 #[tokio::test]
+async fn dates_are_dates_however_they_are_shown() {
+    for dates in [
+        "31/01/2024\n01/02/2024",
+        "1/31/2024\n2/1/2024",
+        "1/31/24\n2/1/24",
+        "31.01.2024\n01.02.2024",
+        "2024/01/31\n2024/02/01",
+        "31 Jan 2024\n1 February 2024",
+        "31-Jan-24\n 1-Feb-24 ",
+        "\"Jan 31, 2024\"\n\"Feb 1, 2024\"",
+    ] {
+        assert_eq!(
+            read(&format!("day\n{dates}\nNA\n")).await,
+            ["2024-01-31", "2024-02-01", "NULL"],
+            "{dates}"
+        );
+    }
+    assert_eq!(read("at,due\n1/31/2024 1:05 PM,2/1/2024\n").await, ["2024-01-31T13:05:00|2024-02-01"]);
+    assert_eq!(read("version\n1.2.10\n").await, ["1.2.10"]);
+    assert_eq!(read("note\n31/01/2024\nsoon\n").await, ["31/01/2024", "soon"]);
+    let tables = offered("day\n01/02/2024\n", "two ways: line 2 has '01/02/2024'").await;
+    assert_eq!(tables, [["2024-02-01"], ["2024-01-02"], ["01/02/2024"]]);
+}
+
+#[tokio::test]
 async fn na_is_missing_in_text_only_where_the_file_shows_it() {
     assert_eq!(read("sex,mass\nmale,1\nNA,NA\n").await, ["NULL|NULL", "male|1"]);
     assert_eq!(read("sex,mass\nmale,1\nNA,2\n").await, ["NA|2", "male|1"]);

@@ -48,6 +48,10 @@ fn a_full_disk_or_death_while_writing_keeps_the_old_file() {
         assert_eq!(with_little_room(&scratch, &statement, false).output().unwrap().status.code(), None);
         assert!(scratch.read(file) == old, "{statement}");
     }
+    let parts = "COPY (SELECT value > 5 AS k, value AS x FROM range(9000)) TO 'parts/' STORED AS CSV PARTITIONED BY (k)";
+    with_little_room(&scratch, parts, true).fails("parts");
+    assert_eq!((scratch.names("parts").len(), scratch.names("parts/k=false").len()), (2, 0));
+
     // What the dead processes left behind is neither read nor in the way.
     assert_eq!(bowyer(&scratch, &["SELECT * FROM 'out/a.c*'"]).succeeds(), "x\n0\n");
     assert_eq!(bowyer(&scratch, &["SHOW MODELS"]).succeeds().lines().count(), 2);

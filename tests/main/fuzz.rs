@@ -101,6 +101,7 @@ async fn any_value_of_any_option_trains_or_is_refused() {
 #[tokio::test]
 async fn a_csv_file_that_is_accepted_can_be_read() {
     let files = [
+        "day,at\n31/01/2024,31/01/2024 10:00\n1/2/2024,\n",
         "city,price,sold,at\nOslo,1.5,true,2024-01-31\n\"Bonn, DE\",-20,false,2024-02-01 10:00:00\nRome,NA,,\n",
         "Flats\r\ncity;price;rooms\r\nOslo;1,5;3\r\nBonn;-20,25;\r\n;;\r\nRome;7;4\r\n",
     ];

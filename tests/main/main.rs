@@ -16,6 +16,8 @@ mod fuzz;
 mod libsvm;
 mod limits;
 mod loading;
+#[cfg(all(feature = "cli", unix))]
+mod manual;
 mod metrics;
 mod model_files;
 mod model_store;

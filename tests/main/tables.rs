@@ -166,6 +166,24 @@ async fn a_declared_table_starts_empty_and_takes_inserts() {
 }
 
 #[tokio::test]
+async fn from_alone_gives_every_column() {
+    let scratch = numbered(&["a.parquet"]).await;
+    assert_eq!(scratch.rows("COPY (FROM '$dir/a.parquet') TO '$dir/b.csv'; FROM '$dir/b.csv'").await, ["0"]);
+}
+
+#[tokio::test]
+async fn a_parquet_footer_that_would_hide_rows_is_refused() {
+    let scratch = Scratch::new();
+    scratch.rows("COPY (SELECT 1 AS x FROM range(21)) TO '$dir/a.parquet'").await;
+    // In Thrift: the next field, a 64-bit 21; then the next, a list of one row group.
+    let mut bytes = scratch.read("a.parquet");
+    let count = bytes.windows(4).rposition(|window| window == [0x16, 42, 0x19, 0x1c]).unwrap();
+    bytes[count + 1] = 0;
+    scratch.write("a.parquet", bytes);
+    scratch.fails("SELECT x FROM '$dir/a.parquet'", &["a.parquet", "its row groups have 21"]).await;
+}
+
+#[tokio::test]
 async fn a_folder_does_not_take_a_tables_name() {
     let scratch = Scratch::new();
     assert_eq!(scratch.rows("CREATE TABLE testdata AS SELECT 1; SELECT * FROM testdata").await, ["1"]);

@@ -3,18 +3,19 @@
 //! [`install`] adds the `predict` functions, the metric aggregates and the model table functions.
 //! Nothing here trains or stores a model: the `bowyer` crate does that.
 //!
-//! ```no_run
+//! ```
 //! use std::sync::Arc;
 //!
 //! use bowyer_udfs::{Model, ModelRegistry};
 //! use datafusion::prelude::SessionContext;
 //!
-//! # async fn serve() -> Result<(), Box<dyn std::error::Error>> {
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let models = Arc::new(ModelRegistry::new());
-//! models.insert("late", Model::from_bytes(&std::fs::read("models/late.bowyer")?)?);
+//! models.insert("m", Model::from_any_format(&std::fs::read("../testdata/peers/xgb_plain.json")?)?);
 //!
 //! let ctx = bowyer_udfs::install(SessionContext::new(), models);
-//! ctx.sql("SELECT predict_proba('late') FROM flights").await?.show().await?;
+//! ctx.sql("SELECT predict('m', 0.5, NULL, -1.5, 2)").await?.show().await?;
 //! # Ok(())
 //! # }
 //! ```

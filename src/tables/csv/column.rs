@@ -7,6 +7,7 @@ use datafusion::functions::expr_fn::{btrim, nullif, regexp_like, replace};
 use datafusion::prelude::{Expr, ident, lit, when};
 
 use super::cell::{KINDS, Kind, MARKERS, Notation, PADDING};
+use super::dates::{self, DateFormat};
 use super::request::{Fix, Request};
 use crate::tables::schema::widen;
 
@@ -32,6 +33,8 @@ pub(super) struct Tally {
     padded: bool,
     /// Some text is not a two-letter code, so `NA` is not Namibia or North America.
     not_codes: bool,
+    /// The formats in which all text so far is a date.
+    date_formats: Vec<DateFormat>,
 }
 
 impl Tally {
@@ -46,6 +49,11 @@ impl Tally {
             if let Some(marker) = MARKERS.iter().position(|marker| *marker == text) {
                 self.markers |= 1 << marker;
                 return;
+            }
+            if self.words.is_empty() {
+                self.date_formats = DateFormat::all_of(text, request.stock.date_format.as_deref());
+            } else {
+                self.date_formats.retain(|format| format.reads(text));
             }
             self.not_codes |= text.len() != 2 || !text.bytes().all(|byte| byte.is_ascii_uppercase());
             if self.words.len() <= FEW_WORDS && !self.words.iter().any(|word| word == text) {
@@ -75,6 +83,11 @@ impl Tally {
     pub fn is_numeric(&self) -> bool {
         let (numbers, others) = (self.count(&NUMBERS), self.count(&NOT_NUMBERS));
         numbers > 0 && (numbers >= 9 * others || numbers >= others && self.words.len() <= FEW_WORDS)
+    }
+
+    /// The formats in which every value is a date.
+    fn date_formats(&self) -> &[DateFormat] {
+        if self.count(&[Kind::Text]) == self.counts.iter().sum::<u64>() { &self.date_formats } else { &[] }
     }
 
     /// The type that holds every cell as it stands.
@@ -108,6 +121,7 @@ pub(super) struct Column {
     padded: bool,
     padded_as_text: bool,
     notation: Option<Notation>,
+    date_format: Option<DateFormat>,
     null: Option<String>,
 }
 
@@ -139,14 +153,33 @@ pub(super) fn decide(
         return Err(request.refuse(cause, fixes));
     }
 
+    let may_be_dates =
+        |i: usize| !request.is_text_column(&names[i]) && declared(i).is_none_or(DataType::is_temporal);
+    let date_formats = Vec::from_iter(
+        (0..names.len()).map(|i| if may_be_dates(i) { tallies[i].date_formats() } else { &[] }),
+    );
+    let date_formats = dates::settle(&date_formats);
+    if let Some(i) = date_formats.iter().position(|formats| formats.len() > 1)
+        && let Some(Example { line, text }) = tallies[i].first(&[Kind::Text])
+    {
+        let mut fixes = Vec::from_iter(date_formats[i].iter().map(|format| format.fix()));
+        fixes.push(("To read it as text", request.as_text([names[i].as_str()].into_iter())));
+        let cause = format!(
+            "column \"{}\" holds dates that can be read in two ways: line {line} has '{text}'",
+            names[i]
+        );
+        return Err(request.refuse(cause, fixes));
+    }
+
     let columns = tallies.iter().enumerate().map(|(i, tally)| {
+        let date_format = date_formats[i].first().copied().cloned();
         let has_commas = numeric.contains(&i) && tally.count(&COMMAS) > 0;
         let is_codes = !tally.not_codes && !tally.words.is_empty();
         let markers_in_text = if is_codes || wants_text(i) { 0 } else { tally.markers & file_markers };
         let data_type = match tally.plain_type() {
             _ if request.is_text_column(&names[i]) => DataType::Utf8,
             _ if has_commas => DataType::Float64,
-            plain => plain,
+            plain => date_format.as_ref().map_or(plain, DateFormat::data_type),
         };
         Column {
             name: names[i].clone(),
@@ -157,6 +190,7 @@ pub(super) fn decide(
             padded_as_text: tally.padded && spaced,
             notation: request.notation.or(has_commas.then_some(Notation::DECIMAL_COMMA)),
             null: request.null.as_ref().map(|null| null.as_str().to_owned()),
+            date_format,
         }
     });
     Ok(columns.collect())
@@ -196,7 +230,8 @@ impl Column {
         let (padded, markers) =
             if as_text { (self.padded_as_text, self.markers_in_text) } else { (self.padded, self.markers) };
         let notation = self.notation.filter(|_| wanted.is_numeric());
-        if !padded && markers == 0 && notation.is_none() && self.null.is_none() {
+        let date_format = self.date_format.as_ref().filter(|_| wanted.is_temporal());
+        if !padded && markers == 0 && notation.is_none() && date_format.is_none() && self.null.is_none() {
             return Ok(None);
         }
 
@@ -216,9 +251,9 @@ impl Column {
             }
             value = replace(value, lit(decimal.to_string()), lit("."));
         }
-        match is_marker.into_iter().chain(is_null).reduce(Expr::or) {
-            Some(missing) => when(missing, lit(ScalarValue::Utf8(None))).otherwise(value).map(Some),
-            None => Ok(Some(value)),
+        if let Some(missing) = is_marker.into_iter().chain(is_null).reduce(Expr::or) {
+            value = when(missing, lit(ScalarValue::Utf8(None))).otherwise(value)?;
         }
+        Ok(Some(date_format.into_iter().fold(value, |text, format| format.convert(text))))
     }
 }

@@ -9,6 +9,7 @@ mod blank;
 mod cell;
 mod checks;
 mod column;
+mod dates;
 mod dialect;
 mod request;
 mod rows;
