@@ -9,9 +9,9 @@ use datafusion::prelude::DataFrame;
 #[cfg(feature = "cluster")]
 use crate::cluster::{Cluster, RemoteDataset};
 use crate::threads::CancelOnDrop;
-use crate::{Gbdt, Result, load};
+use crate::{Estimator, Result, load};
 
-/// Quantized training rows, at about a byte a cell. Clones share them.
+/// Quantized training rows, at about a byte a cell for trees and four for factors. Clones share them.
 ///
 /// The rows stay reserved in the memory pool of the session that read them until the last clone is dropped.
 /// If that session has a cluster they stay on its workers, and fits on them take turns.
@@ -32,8 +32,9 @@ impl Dataset {
     /// Reads and quantizes a query's rows.
     ///
     /// `roles` supplies the options that decide how columns are read, such as `label`, `weight`,
-    /// `categorical` and `max_bin`, and the progress callback. Fits inherit those options.
-    pub async fn from_dataframe(frame: DataFrame, roles: &Gbdt) -> Result<Self> {
+    /// `categorical` and `max_bin`, and the progress callback. Fits inherit those options. Trees
+    /// and factorization machines store rows differently, so a dataset serves only its own kind.
+    pub async fn from_dataframe<Kind>(frame: DataFrame, roles: &Estimator<Kind>) -> Result<Self> {
         let params = Params::parse(roles.options())?;
         let guard = CancelOnDrop(roles.hooks());
         Self::load(frame, &params.data, &guard.0).await

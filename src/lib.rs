@@ -28,7 +28,7 @@
 //!
 //! # In Rust
 //!
-//! [`Gbdt`] fits a [`Model`], which needs no Bowyer session. To fit many models to the same rows,
+//! [`Gbdt`] or [`Fm`] fits a [`Model`], which needs no Bowyer session. To fit many models to the same rows,
 //! quantize them once into a [`Dataset`].
 //!
 //! ```
@@ -67,6 +67,8 @@ mod checkpoint;
 pub mod cluster;
 mod dataset;
 mod error;
+mod estimator;
+mod fm;
 mod gbdt;
 mod load;
 mod session;
@@ -83,7 +85,9 @@ pub use {arrow, bowyer_udfs as udfs, datafusion, datafusion::parquet, object_sto
 
 pub use dataset::Dataset;
 pub use error::{Error, Result};
-pub use gbdt::Gbdt;
+pub use estimator::Estimator;
+pub use fm::{Factors, Fm};
+pub use gbdt::{Gbdt, Trees};
 pub use session::{BowyerContext, Config};
 pub use sql::Statement;
 
@@ -100,5 +104,5 @@ mod manual {
 pub mod prelude {
     pub use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 
-    pub use crate::{BowyerContext, Config, Dataset, Gbdt, Model, ModelExt, Output, Progress, Space};
+    pub use crate::{BowyerContext, Config, Dataset, Fm, Gbdt, Model, ModelExt, Output, Progress, Space};
 }

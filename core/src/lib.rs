@@ -30,6 +30,7 @@ mod dataset;
 mod encode;
 mod envelope;
 mod error;
+mod fm;
 mod gbdt;
 mod hooks;
 mod kernels;

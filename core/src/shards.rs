@@ -6,6 +6,7 @@ use bytemuck::Pod;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::refuse;
+use crate::fm::{FactorCommand, FactorReply, FactorShard};
 use crate::gbdt::{TreeCommand, TreeReply, TreeShard};
 use crate::{Dataset, Result};
 
@@ -25,12 +26,13 @@ pub trait Shards: Send {
 /// Runs a learner's commands on the rows that this process holds.
 pub struct Shard {
     pub(crate) trees: TreeShard,
+    pub(crate) factors: FactorShard,
 }
 
 impl Shard {
     /// A shard that waits for a fit to begin.
     pub fn new(data: Dataset) -> Self {
-        Self { trees: TreeShard::new(data) }
+        Self { trees: TreeShard::new(data.clone()), factors: FactorShard::new(data) }
     }
 }
 
@@ -38,6 +40,7 @@ impl Shards for Shard {
     fn ask(&mut self, command: &Command) -> Result<Reply> {
         Ok(Reply(match &command.0 {
             Message::Trees(command) => Message::Trees(self.trees.ask(command)?),
+            Message::Factors(command) => Message::Factors(self.factors.ask(command)?),
         }))
     }
 
@@ -47,13 +50,14 @@ impl Shards for Shard {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-enum Message<T> {
+enum Message<T, F> {
     Trees(T),
+    Factors(F),
 }
 
 /// A request to every shard.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Command(Message<TreeCommand>);
+pub struct Command(Message<TreeCommand, FactorCommand>);
 
 impl From<TreeCommand> for Command {
     fn from(command: TreeCommand) -> Self {
@@ -61,21 +65,32 @@ impl From<TreeCommand> for Command {
     }
 }
 
+impl From<FactorCommand> for Command {
+    fn from(command: FactorCommand) -> Self {
+        Self(Message::Factors(command))
+    }
+}
+
 /// One or more shards' answer to a [`Command`].
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Reply(Message<TreeReply>);
+pub struct Reply(Message<TreeReply, FactorReply>);
 
 impl Reply {
     /// Adds another shard's reply to the same command. The order of merging never matters.
     pub fn merge(&mut self, other: &Self) -> Result<()> {
         match (&mut self.0, &other.0) {
             (Message::Trees(own), Message::Trees(other)) => own.merge(other),
+            (Message::Factors(own), Message::Factors(other)) => own.merge(other),
+            _ => out_of_step(),
         }
     }
 
     pub(crate) fn of_trees(self) -> Result<TreeReply> {
-        let Message::Trees(reply) = self.0;
-        Ok(reply)
+        if let Message::Trees(reply) = self.0 { Ok(reply) } else { out_of_step() }
+    }
+
+    pub(crate) fn of_factors(self) -> Result<FactorReply> {
+        if let Message::Factors(reply) = self.0 { Ok(reply) } else { out_of_step() }
     }
 }
 
@@ -84,7 +99,7 @@ pub(crate) fn out_of_step<T>() -> Result<T> {
 }
 
 /// Plain values that travel as their bytes.
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Packed<T>(pub Vec<T>);
 
 impl<T: Copy + AddAssign> Packed<T> {

@@ -19,7 +19,7 @@ use crate::load::Query;
 use crate::session::Extension;
 use crate::store::{ModelStore, check_size, load};
 use crate::threads::blocking;
-use crate::{Error, Gbdt, Result, tables};
+use crate::{Error, Estimator, Result, tables};
 
 impl Statement {
     pub(crate) async fn execute(self, ctx: &SessionContext) -> Result<DataFrame> {
@@ -100,7 +100,7 @@ impl Session<'_> {
                     let earlier = self.bowyer.store.get(earlier).await?;
                     options = options.continuing(earlier);
                 }
-                let estimator = Gbdt::with(options, self.bowyer.progress.clone());
+                let estimator = Estimator::<()>::with(options, self.bowyer.progress.clone());
                 return estimator.fit_and_keep(self.run(query).await?, keep).await;
             }
             Origin::Model(name) => self.model(name).await?,

@@ -29,3 +29,18 @@ async fn the_flights_script_predicts_the_rate_of_late_flights() {
         assert!((risk - rate).abs() < 0.02, "{carrier}: {risk}");
     }
 }
+
+#[tokio::test]
+async fn the_recommender_lists_ten_unseen_areas_for_each_user() {
+    let ctx = SessionContext::new().with_bowyer();
+    let rows = crate::support::try_rows(&ctx, include_str!("../../examples/recommender.sql")).await.unwrap();
+    assert_eq!(rows.len(), 20 * 10);
+    let seen = "SELECT count(*) FROM top_ten JOIN visits USING (visitor, area)";
+    assert_eq!(crate::support::cell(&ctx, seen).await, "0");
+    // The lists are personal, and the model tells visits from the sampled others.
+    let firsts = std::collections::HashSet::<_>::from_iter(rows.iter().step_by(10).map(|row| &row[2]));
+    assert!(firsts.len() > 1, "{firsts:?}");
+    let auc =
+        crate::support::cell(&ctx, "SELECT roc_auc(label, predict_proba('next_area')) FROM pairs").await;
+    assert!(auc.parse::<f64>().unwrap() > 0.9, "{auc}");
+}

@@ -55,3 +55,8 @@ async fn predict_classes() {
 async fn metrics() {
     check("metrics").await;
 }
+
+#[tokio::test]
+async fn factors() {
+    check("factors").await;
+}

@@ -17,7 +17,8 @@ use crate::registry::{ModelSource, model_name};
 
 type Rows = fn(&Model) -> RecordBatch;
 
-const TABLES: [(&str, Rows); 4] = [
+const TABLES: [(&str, Rows); 5] = [
+    ("factors", Model::factors),
     ("feature_importance", Model::feature_importance),
     ("training_log", Model::training_log),
     ("trees", Model::trees),
@@ -47,7 +48,17 @@ impl TableFunctionImpl for ModelTableFunction {
             return plan_err!("{} takes one argument, a model's name", self.name);
         };
         let model = model_name(self.name, argument.as_literal())?.to_owned();
-        let schema = (self.rows)(&self.models.recent(&model)?).schema();
+        let found = self.models.recent(&model)?;
+        match (self.name, found.model_type()) {
+            ("factors", "gbdt") => {
+                return plan_err!("the model {model} has trees and no factors: use trees()");
+            }
+            ("trees", "fm" | "mvm") => {
+                return plan_err!("the model {model} has factors and no trees: use factors()");
+            }
+            _ => {}
+        }
+        let schema = (self.rows)(&found).schema();
         Ok(Arc::new(ModelTable { model, schema, rows: self.rows, models: Arc::clone(&self.models) }))
     }
 }

@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use rayon::prelude::*;
 
 use super::{Block, Dataset, Groups, Layout, Lists, Stored, keys};
-use crate::encode::{Entries, Kind};
+use crate::encode::{Entries, IdRows, Kind};
 use crate::error::refuse;
 use crate::kernels::{Bins, MAX_BLOCK_ROWS, STRIP};
 use crate::memory::Reservation;
@@ -46,6 +46,8 @@ struct Rest {
     groups: Vec<u64>,
     /// Each batch's listed (cell, row) entries.
     lists: Vec<Vec<(u32, u16)>>,
+    /// Until the block is full, each batch's ids: where they start here, and which of its rows belong here.
+    ids: Vec<(usize, Arc<IdRows>, Range<usize>)>,
 }
 
 /// Says that a batch's `rows` go to `block`, from its row `start` on.
@@ -61,8 +63,9 @@ impl DatasetBuilder {
     pub fn new(encoding: Encoding, census: Census, memory: &Memory) -> Result<Self> {
         let rows = census.rows as usize;
         let Encoding { roles, encoder, listing, .. } = &encoding;
-        let columns =
-            Vec::from_iter((0..encoder.features.len()).filter(|&feature| listing.get(feature).is_none()));
+        let for_factors = roles.params.is_for_factors();
+        let has_column = |&feature: &usize| !for_factors && listing.get(feature).is_none();
+        let columns = Vec::from_iter((0..encoder.features.len()).filter(has_column));
         let absent_bins = encoder.absent_bins();
         let absent_bins = columns.iter().map(|&feature| absent_bins[feature]).collect();
         // Equal blocks, and a few for each thread, unless that makes them tiny.
@@ -85,8 +88,13 @@ impl DatasetBuilder {
         let entries = if listing.features.is_empty() { 0 } else { census.entries as usize };
         let bytes = rows.next_multiple_of(STRIP) * row_bytes + entries * Lists::ENTRY_BYTES;
         // The room for a fit also holds the row hashes, until they have become keys.
-        let reservation =
-            memory.reserve(bytes + crate::gbdt::fit_bytes(&encoding, rows), "training on these rows")?;
+        let further = if for_factors {
+            let entry_bytes = if encoder.keys.values().any(|keys| keys.has_scales()) { 8 } else { 4 };
+            (rows * encoder.features.len() + census.entries as usize) * entry_bytes + rows * 22
+        } else {
+            crate::gbdt::fit_bytes(&encoding, rows)
+        };
+        let reservation = memory.reserve(bytes + further, "training on these rows")?;
 
         let open = |start: usize| OpenBlock {
             rows: block_rows.min(rows - start),
@@ -122,19 +130,32 @@ impl DatasetBuilder {
         }
         let places = self.places(first..first + batch.num_rows());
         let (mut hashes, mut bins) = (RowHashes::new(batch.num_rows()), vec![0; batch.num_rows()]);
+        let (for_factors, mut dense, mut sparse) = (roles.params.is_for_factors(), Vec::new(), Vec::new());
         for ((number, input, features), column) in encoder.spans().zip(roles.features(batch)) {
             if let Kind::Sparse { .. } = input.kind {
                 let entries = Entries::read(input.name(), &column)?;
                 hashes.add_entries(number, &entries);
-                self.write_entries(number, features, &entries, &places);
+                match for_factors {
+                    true => sparse.push(entries),
+                    false => self.write_entries(number, features, &entries, &places),
+                }
                 continue;
             }
             let first_column = self.column_from(features.start);
-            for ((element, cells), feature) in input.read_all(&column)?.iter().enumerate().zip(features) {
-                hashes.add(number, element, cells);
-                encoder.features[feature].write_bins(cells, &mut bins);
+            for ((element, cells), feature) in input.read_all(&column)?.into_iter().enumerate().zip(features)
+            {
+                hashes.add(number, element, &cells);
+                if for_factors {
+                    dense.push(cells);
+                    continue;
+                }
+                encoder.features[feature].write_bins(&cells, &mut bins);
                 self.write_column(first_column + element, &bins, &places);
             }
+        }
+        if for_factors {
+            let ids = Arc::new(encoder.ids(&dense, &sparse, batch.num_rows()));
+            places.iter().for_each(|place| place.write_ids(&ids));
         }
 
         let entries = hashes.entries;
@@ -219,7 +240,7 @@ impl DatasetBuilder {
             return changed_input();
         }
         let seal = |open: OpenBlock| {
-            let Rest { block, hashes, groups, lists } = unwrap_lock(open.rest);
+            let Rest { block, hashes, groups, lists, .. } = unwrap_lock(open.rest);
             let columns = open.columns.into_iter().filter_map(unwrap_lock).collect();
             (Block { columns, lists: Lists::new(lists.concat()), ..block }, (hashes, groups))
         };
@@ -238,6 +259,16 @@ impl DatasetBuilder {
 }
 
 impl Place<'_> {
+    fn write_ids(&self, ids: &Arc<IdRows>) {
+        let rest = &mut *lock(&self.block.rest);
+        rest.ids.push((self.start, ids.clone(), self.rows.clone()));
+        if rest.ids.iter().map(|part| part.2.len()).sum::<usize>() == self.block.rows {
+            let mut parts = std::mem::take(&mut rest.ids);
+            parts.sort_unstable_by_key(|part| part.0);
+            rest.block.ids = IdRows::joined(parts.iter().map(|(_, ids, rows)| (&**ids, rows.clone())));
+        }
+    }
+
     fn copy<T: Copy + Default>(&self, values: Option<&Vec<T>>, column: &mut Vec<T>) {
         let Some(values) = values else { return };
         column.resize(self.block.rows, T::default());

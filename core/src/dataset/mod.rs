@@ -13,6 +13,7 @@ pub(crate) use groups::Groups;
 pub(crate) use listed::{Listed, Listing, Lists};
 pub(crate) use packing::Layout;
 
+use crate::encode::IdRows;
 use crate::kernels::Bins;
 use crate::memory::Reservation;
 use crate::{DataParams, Encoding, Memory, Options, Params, Result};
@@ -41,6 +42,8 @@ pub(crate) struct Block {
     /// As the dataset's [`Layout`] describes them.
     pub columns: Vec<Bins>,
     pub lists: Lists,
+    /// For a factorization machine, in place of those two.
+    pub ids: IdRows,
     pub labels: Vec<f32>,
     /// Empty without a weight column.
     pub weights: Vec<f32>,
@@ -63,7 +66,7 @@ impl Block {
     fn bytes(&self) -> usize {
         let columns: usize = self.columns.iter().map(Bins::bytes).sum();
         let words = self.labels.len() + self.weights.len() + self.margins.len() + self.keys.len();
-        columns + self.lists.bytes() + 4 * words + self.for_validation.len()
+        columns + self.lists.bytes() + self.ids.bytes() + 4 * words + self.for_validation.len()
     }
 }
 

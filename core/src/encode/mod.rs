@@ -5,7 +5,9 @@
 
 mod categories;
 mod cuts;
+mod ids;
 mod input;
+mod keys;
 mod numbers;
 mod sparse;
 mod target;
@@ -20,10 +22,12 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use categories::Categories;
 pub(crate) use cuts::Cuts;
+pub(crate) use ids::{Field, IdRows, MAX_IDS};
 pub use input::Input;
 pub(crate) use input::{Cells, Kind};
+pub(crate) use keys::{KeyList, Keys};
 pub(crate) use numbers::{Family, MISSING, NumberType, Numbers, float_digest};
-pub(crate) use sparse::{Entries, Entry, KeyKind, KeyList, Keys, MAX_KEYS};
+pub(crate) use sparse::{Entries, Entry, KeyKind, MAX_KEYS};
 pub(crate) use target::{Classes, MAX_CLASSES, MAX_LABEL, MAX_WEIGHT, Target};
 pub(crate) use vocabulary::Vocabulary;
 
@@ -63,7 +67,8 @@ impl Binning {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Encoder {
     pub inputs: Vec<Input>,
-    /// By the number of each sparse input.
+    /// By the number of each sparse input. A factorization machine does not bin keys: there they
+    /// are no features, and their input has the width 0.
     pub keys: BTreeMap<usize, Keys>,
     /// Each input's features, one after another.
     pub features: Vec<Binning>,
@@ -134,20 +139,22 @@ impl Encoder {
     }
 
     /// Checks what deserializing cannot.
-    pub fn validate(&self) -> Result<()> {
+    pub fn validate(&self, for_factors: bool) -> Result<()> {
         let mut features = self.features.iter();
         let matches = self.inputs.iter().enumerate().all(|(number, input)| {
-            let has_keys = !matches!(input.kind, Kind::Sparse { .. })
-                || self.keys.get(&number).is_some_and(|keys| keys.len() == input.width());
+            let width = self.keys.get(&number).map(|keys| if for_factors { 0 } else { keys.len() });
+            let has_keys = width == matches!(input.kind, Kind::Sparse { .. }).then(|| input.width());
             let categorical = matches!(input.kind, Kind::Category { .. });
             has_keys
                 && (0..input.width()).all(|_| {
                     features.next().is_some_and(|binning| {
-                        categorical == matches!(binning, Binning::Categories(_)) && binning.bins() <= 1 << 16
+                        categorical == matches!(binning, Binning::Categories(_))
+                            && (binning.bins() <= 1 << 16 || categorical && for_factors)
                     })
                 })
         });
-        if !matches || features.next().is_some() || self.inputs.is_empty() {
+        let has_stray_keys = self.keys.keys().any(|&input| input >= self.inputs.len());
+        if !matches || features.next().is_some() || self.inputs.is_empty() || has_stray_keys {
             refuse!(ModelFile, "its features do not match its inputs");
         }
         Ok(())

@@ -3,11 +3,10 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Int64Type};
-use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::numbers::value_type;
-use super::{Categories, Input, Numbers, Target, Vocabulary, vectors};
+use super::{Categories, Input, Numbers, Target, vectors};
 use crate::Result;
 use crate::error::refuse;
 use crate::names::quoted;
@@ -153,77 +152,5 @@ impl Entries {
 
     fn text(&self, entry: &Entry) -> String {
         self.name(entry).map_or(entry.key.to_string(), |name| format!("'{}'", String::from_utf8_lossy(name)))
-    }
-}
-
-/// The keys of a sparse column that are features, in the features' order.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(from = "KeyList", into = "KeyList")]
-pub(crate) struct Keys {
-    list: KeyList,
-    positions: HashMap<i64, u32>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum KeyList {
-    Integers(Vec<i64>),
-    Strings(Vocabulary),
-}
-
-impl Keys {
-    pub fn len(&self) -> usize {
-        match &self.list {
-            KeyList::Integers(keys) => keys.len(),
-            KeyList::Strings(keys) => keys.len(),
-        }
-    }
-
-    /// The position of the key that an [`Entry`] has.
-    #[inline]
-    pub fn find(&self, key: i64) -> Option<usize> {
-        self.positions.get(&key).map(|&position| position as usize)
-    }
-
-    /// The key at `position`, as an [`Entry`] has it.
-    pub fn key(&self, position: usize) -> i64 {
-        match &self.list {
-            KeyList::Integers(keys) => keys[position],
-            KeyList::Strings(keys) => Categories::digest(keys.value(position)),
-        }
-    }
-
-    /// The key at `position`, if it is a string.
-    pub fn name(&self, position: usize) -> Option<&[u8]> {
-        if let KeyList::Strings(keys) = &self.list { Some(keys.value(position)) } else { None }
-    }
-
-    pub fn text(&self, position: usize) -> String {
-        match &self.list {
-            KeyList::Integers(keys) => keys[position].to_string(),
-            KeyList::Strings(keys) => keys.text(position),
-        }
-    }
-
-    pub fn subset(&self, positions: impl Iterator<Item = usize>) -> Self {
-        Self::from(match &self.list {
-            KeyList::Integers(keys) => KeyList::Integers(positions.map(|position| keys[position]).collect()),
-            KeyList::Strings(keys) => {
-                KeyList::Strings(positions.map(|position| keys.value(position)).collect())
-            }
-        })
-    }
-}
-
-impl From<KeyList> for Keys {
-    fn from(list: KeyList) -> Self {
-        let mut keys = Self { list, positions: HashMap::new() };
-        keys.positions = (0..keys.len()).map(|position| (keys.key(position), position as u32)).collect();
-        keys
-    }
-}
-
-impl From<Keys> for KeyList {
-    fn from(keys: Keys) -> Self {
-        keys.list
     }
 }

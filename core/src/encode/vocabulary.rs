@@ -1,14 +1,14 @@
 //! The values of a category feature or a label that have a number of their own.
 
 use hashbrown::HashTable;
-use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_bytes::{ByteBuf, Bytes};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Categories;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(from = "Vec<ByteBuf>", into = "Vec<ByteBuf>")]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "Vec<ByteBuf>")]
 pub(crate) struct Vocabulary {
     bytes: Vec<u8>,
     /// Where each value ends in `bytes`.
@@ -58,11 +58,24 @@ impl Vocabulary {
         self.bytes.capacity() + self.ends.capacity() * size_of::<usize>() + self.positions.allocation_size()
     }
 
+    /// These values and as many of `others` as `limit` has room for, in byte order.
+    pub fn joined(&self, others: &Self, limit: usize) -> Self {
+        let new = others.values().filter(|value| self.find(value).is_none());
+        let mut values = Vec::from_iter(self.values().chain(new.take(limit.saturating_sub(self.len()))));
+        values.sort_unstable();
+        values.into_iter().collect()
+    }
+
+    /// The bin of each of the codes of `categories`.
+    pub fn bins_by_code(&self, categories: &Categories) -> Vec<u32> {
+        categories
+            .table(0, |value| self.find(value).map_or(Self::OTHER.into(), |position| position as u32 + 2))
+    }
+
     pub fn write_bins(&self, categories: &Categories, bins: &mut [u16]) {
-        let table =
-            categories.table(0, |value| self.find(value).map_or(Self::OTHER, |position| position as u16 + 2));
+        let table = self.bins_by_code(categories);
         for (bin, &code) in bins.iter_mut().zip(&categories.codes) {
-            *bin = table[code as usize];
+            *bin = table[code as usize] as u16;
         }
     }
 }
@@ -87,8 +100,8 @@ impl From<Vec<ByteBuf>> for Vocabulary {
     }
 }
 
-impl From<Vocabulary> for Vec<ByteBuf> {
-    fn from(vocabulary: Vocabulary) -> Self {
-        vocabulary.values().map(ByteBuf::from).collect()
+impl Serialize for Vocabulary {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq((0..self.len()).map(|position| Bytes::new(self.value(position))))
     }
 }

@@ -152,12 +152,8 @@ impl Booster<'_> {
         let Answer::Round(sums) = Request::Advance(Advance { base, trees, mix }).send(shards)? else {
             return out_of_step();
         };
-        let [training, validation] = [0, 1].map(|part| {
-            let tallies = self.job.metrics.iter().zip(&sums.tallies).filter(|_| self.labels[part].rows > 0);
-            tallies.map(|(&metric, tallies)| tallies[part].value(metric, &self.labels[part])).collect()
-        });
         self.magnitudes = sums.magnitudes;
-        Ok(Measures { training, validation })
+        Ok(Measures::of(&self.job.metrics, &sums.tallies, &self.labels))
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod bins;
 pub(crate) mod histogram;
+mod lanes;
 pub(crate) mod math;
 mod rows;
 mod search;
@@ -13,6 +14,7 @@ mod strips;
 mod walk;
 
 pub(crate) use bins::{Bins, STRIP, Test};
+pub(crate) use lanes::{LANES, Lanes, Total, Totals, fetch};
 pub(crate) use rows::{MAX_BLOCK_ROWS, RowOrder, Rows};
 pub(crate) use search::SearchTable;
 pub(crate) use select::Selection;

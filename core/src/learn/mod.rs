@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 pub(crate) use holdout::{Holdout, Lottery, for_each_chunk};
 pub(crate) use task::{Stopping, Task};
 
+use crate::fm::Factorizer;
 use crate::gbdt::Booster;
 use crate::model::{Contents, Measures};
 use crate::options::Given;
@@ -31,7 +32,12 @@ pub fn train_on(
     hooks: &Hooks,
 ) -> Result<Model> {
     let started = Instant::now();
-    let contents = course::complete::<Booster>(shards, Setting { encoding, params, hooks })?;
+    let setting = Setting { encoding, params, hooks };
+    encoding.params().check_model_type(&params.given)?;
+    let contents = match params.data.is_for_factors() {
+        true => course::complete::<Factorizer>(shards, setting)?,
+        false => course::complete::<Booster>(shards, setting)?,
+    };
     Ok(Model::new(contents)?.with_seconds(started.elapsed().as_secs_f64()))
 }
 

@@ -9,6 +9,9 @@ use crate::names::quoted;
 impl Model {
     /// Adds to `encoder`, which was made for new rows, the cuts and categories that this model needs.
     pub(crate) fn widen(&self, encoder: &mut Encoder, max_bin: usize, max_categories: usize) -> Result<()> {
+        if self.machine().is_some() {
+            return self.widen_ids(encoder, max_categories);
+        }
         let own = &self.contents().encoder;
         let mut used_cuts = vec![Vec::new(); own.features.len()];
         for (_, split) in self.forest().trees.iter().flat_map(|tree| tree.splits()) {
@@ -30,12 +33,7 @@ impl Model {
                     *cuts = cuts.including(earlier, &used, max_bin)
                 }
                 (Binning::Categories(known), Binning::Categories(seen)) => {
-                    let new = seen.values().filter(|value| known.find(value).is_none());
-                    let mut values = Vec::from_iter(
-                        known.values().chain(new.take(max_categories.saturating_sub(known.len()))),
-                    );
-                    values.sort_unstable();
-                    *seen = values.into_iter().collect();
+                    *seen = known.joined(seen, max_categories)
                 }
                 _ => {}
             }

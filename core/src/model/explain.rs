@@ -47,6 +47,9 @@ impl Inside {
 impl Model {
     /// For each row, the node that it reaches in each tree. With no `arrays` there are no rows.
     pub(super) fn leaves(&self, arrays: &[ArrayRef]) -> Result<ArrayRef> {
+        if self.machine().is_some() {
+            refuse!(Unsupported, "predict_leaf needs trees, and this model is a factorization machine");
+        }
         let (scorer, trees) = (self.scorer(), &self.forest().trees);
         let rows = arrays.first().map_or(0, |array| array.len());
         let offsets = even_offsets(trees.len(), rows)?;
@@ -68,7 +71,9 @@ impl Model {
 
     /// For each row, `{bias, features}`; past two classes, one for each. With no `arrays` there are no rows.
     pub(super) fn contributions(&self, arrays: &[ArrayRef]) -> Result<ArrayRef> {
-        if arrays.first().is_none_or(|array| array.is_empty()) {
+        if let Some(machine) = self.machine() {
+            return self.machine_contributions(machine, arrays);
+        } else if arrays.first().is_none_or(|array| array.is_empty()) {
             return self.explain(&[], 0, None);
         }
         let encoder = &self.contents().encoder;
@@ -170,16 +175,17 @@ impl Values {
             (0..self.rows * keys.len()).map(|entry| (entry % keys.len()) as u32),
         );
         let values = (0..places.len()).map(|entry| self.get(entry / keys.len(), first + entry % keys.len()));
-        let entries = record([
-            ("key", take(keys, &places, None)?),
-            ("value", Arc::new(Float64Array::from_iter_values(values))),
-        ]);
-        let field = Arc::new(Field::new("entries", entries.data_type().clone(), false));
-        Ok(Arc::new(MapArray::try_new(field, offsets, entries.as_struct().clone(), None, false)?))
+        map(offsets, take(keys, &places, None)?, Arc::new(Float64Array::from_iter_values(values)))
     }
 }
 
-fn key_array(keys: &Keys, kind: KeyKind, places: impl Iterator<Item = usize>) -> ArrayRef {
+pub(super) fn map(offsets: OffsetBuffer<i32>, keys: ArrayRef, values: ArrayRef) -> Result<ArrayRef> {
+    let entries = record([("key", keys), ("value", values)]);
+    let field = Arc::new(Field::new("entries", entries.data_type().clone(), false));
+    Ok(Arc::new(MapArray::try_new(field, offsets, entries.as_struct().clone(), None, false)?))
+}
+
+pub(super) fn key_array(keys: &Keys, kind: KeyKind, places: impl Iterator<Item = usize>) -> ArrayRef {
     match kind {
         KeyKind::Integers => Arc::new(Int64Array::from_iter_values(places.map(|place| keys.key(place)))),
         KeyKind::Strings | KeyKind::Tags => {
@@ -188,14 +194,14 @@ fn key_array(keys: &Keys, kind: KeyKind, places: impl Iterator<Item = usize>) ->
     }
 }
 
-fn even_offsets(length: usize, rows: usize) -> Result<OffsetBuffer<i32>> {
+pub(super) fn even_offsets(length: usize, rows: usize) -> Result<OffsetBuffer<i32>> {
     if length.saturating_mul(rows) > i32::MAX as usize {
         refuse!(Data, "{rows} rows of {length} values each do not fit one array: predict in smaller batches");
     }
     Ok(OffsetBuffer::from_repeated_length(length, rows))
 }
 
-fn list(offsets: OffsetBuffer<i32>, values: ArrayRef) -> ArrayRef {
+pub(super) fn list(offsets: OffsetBuffer<i32>, values: ArrayRef) -> ArrayRef {
     Arc::new(ListArray::new(
         Arc::new(Field::new_list_field(values.data_type().clone(), true)),
         offsets,
@@ -204,7 +210,7 @@ fn list(offsets: OffsetBuffer<i32>, values: ArrayRef) -> ArrayRef {
     ))
 }
 
-fn record<'a>(fields: impl IntoIterator<Item = (&'a str, ArrayRef)>) -> ArrayRef {
+pub(super) fn record<'a>(fields: impl IntoIterator<Item = (&'a str, ArrayRef)>) -> ArrayRef {
     let field =
         |(name, array): (&str, ArrayRef)| (Field::new(name, array.data_type().clone(), name != "key"), array);
     let (fields, arrays): (Vec<_>, Vec<_>) = fields.into_iter().map(field).unzip();

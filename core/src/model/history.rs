@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::encode::Target;
 use crate::error::refuse;
-use crate::metric::Metric;
+use crate::metric::{LabelSums, Metric, Tally};
 use crate::objective::Objective;
 use crate::options::Given;
 
@@ -75,6 +75,15 @@ pub(crate) struct Measures {
 }
 
 impl Measures {
+    /// Each metric's `tallies`, and `labels`, are of the training rows and then of the validation rows.
+    pub fn of(metrics: &[Metric], tallies: &[[Tally; 2]], labels: &[LabelSums; 2]) -> Self {
+        let [training, validation] = [0, 1].map(|part| {
+            let tallies = metrics.iter().zip(tallies).filter(|_| labels[part].rows > 0);
+            tallies.map(|(&metric, tallies)| tallies[part].value(metric, &labels[part])).collect()
+        });
+        Self { training, validation }
+    }
+
     /// The mean of some logs, round by round. One that has ended stays at its last entry.
     pub fn mean(logs: &[Vec<Self>]) -> Vec<Self> {
         let mean = |round: usize, part: fn(&Self) -> &Vec<f64>| {

@@ -1,4 +1,4 @@
-//! A trained model: its encoder, its trees, and the record of its training.
+//! A trained model: its encoder, its trees or factors, and the record of its training.
 
 mod continuation;
 mod evaluation;
@@ -6,6 +6,7 @@ mod explain;
 mod file;
 mod forest;
 mod history;
+mod machine;
 mod output;
 mod peers;
 mod report;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use evaluation::{Evaluation, EvaluationSums};
 pub(crate) use forest::Forest;
 pub(crate) use history::{History, Measures, Trial, Verdict};
+pub(crate) use machine::{Head, MAX_RANK, MAX_VIEWS, Machine, Scratch, Shape, Table};
 pub use output::Output;
 pub use peers::XgboostSyntax;
 use scorer::Scorer;
@@ -53,6 +55,7 @@ struct Shared {
     classes: Option<ArrayRef>,
     scorer: OnceLock<Scorer>,
     inside: OnceLock<explain::Inside>,
+    baseline: OnceLock<machine::Baseline>,
     fingerprint: OnceLock<u64>,
 }
 
@@ -69,12 +72,13 @@ pub(crate) struct Contents {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Body {
     Forest(Forest),
+    Machine(Machine),
 }
 
 impl Model {
     /// Checks everything that prediction relies on.
     pub(crate) fn new(contents: Contents) -> Result<Self> {
-        let Contents { encoder, target, objective, body: Body::Forest(forest), history } = &contents;
+        let Contents { encoder, target, objective, body, history } = &contents;
         let classes = target.class_count();
         let suits_label = match objective {
             Objective::Logistic => classes == Some(2),
@@ -83,8 +87,12 @@ impl Model {
         if !suits_label || !target.center.is_finite() {
             refuse!(ModelFile, "its objective does not suit its label");
         }
-        encoder.validate()?;
-        forest.validate(encoder, objective.outputs(classes))?;
+        encoder.validate(matches!(body, Body::Machine(_)))?;
+        match body {
+            Body::Forest(forest) => forest.validate(encoder, objective.outputs(classes))?,
+            Body::Machine(machine) if objective.outputs(classes) == 1 => machine.validate(encoder)?,
+            Body::Machine(_) => refuse!(ModelFile, "its scores do not match its classes"),
+        }
         history.validate(*objective, target)?;
         let classes = target.classes.as_ref().map(|classes| classes.array()).transpose()?;
         let shared = Shared {
@@ -92,6 +100,7 @@ impl Model {
             classes,
             scorer: OnceLock::new(),
             inside: OnceLock::new(),
+            baseline: OnceLock::new(),
             fingerprint: OnceLock::new(),
         };
         Ok(Self { shared: Arc::new(shared), seconds: None })
@@ -101,9 +110,19 @@ impl Model {
         &self.shared.contents
     }
 
+    /// That of a factorization machine is empty.
     pub(crate) fn forest(&self) -> &Forest {
-        let Body::Forest(forest) = &self.contents().body;
-        forest
+        static EMPTY: Forest = Forest { base: Vec::new(), trees: Vec::new() };
+        if let Body::Forest(forest) = &self.contents().body { forest } else { &EMPTY }
+    }
+
+    pub(crate) fn machine(&self) -> Option<&Machine> {
+        if let Body::Machine(machine) = &self.contents().body { Some(machine) } else { None }
+    }
+
+    /// What kind of model it is: `gbdt`, `fm` or `mvm`.
+    pub fn model_type(&self) -> &'static str {
+        self.machine().map_or("gbdt", |machine| if machine.shape.multiplies { "mvm" } else { "fm" })
     }
 
     /// Records how long the fit took, for [`summary`](Self::summary).
@@ -215,6 +234,12 @@ impl Model {
 
     /// The scores of at most a slice of rows, by output.
     fn scores(&self, columns: &[ArrayRef]) -> Result<Vec<Vec<f32>>> {
+        if let Some(machine) = self.machine() {
+            let (encoder, mut scores) = (&self.contents().encoder, Vec::new());
+            let margins = encoder.margins(columns)?.unwrap_or_default();
+            machine.scores(&encoder.read_ids(columns)?, &margins, &mut scores, &mut Scratch::default());
+            return Ok(vec![scores]);
+        }
         self.scorer().scores(self.forest(), &self.contents().encoder, columns)
     }
 }

@@ -47,7 +47,7 @@ impl Output {
 impl Model {
     /// The type of `output`, or an error if this model has no such output.
     pub fn output_type(&self, output: Output) -> Result<DataType> {
-        let no_scores = vec![Vec::new(); self.forest().base.len()];
+        let no_scores = vec![Vec::new(); self.forest().base.len().max(1)];
         let no_rows = match output {
             Output::Contributions => self.contributions(&[]),
             Output::Leaves => self.leaves(&[]),

@@ -196,7 +196,7 @@ fn by_state(follows: u64, followed: u64, [following, straying, strayed]: [f64; 3
 }
 
 /// The points and weights on 0..1 that integrate polynomials of degree below `2 * count`.
-fn gauss_legendre(count: usize) -> Vec<(f64, f64)> {
+pub(super) fn gauss_legendre(count: usize) -> Vec<(f64, f64)> {
     let n = count as f64;
     let point = |root: usize| {
         let (mut x, mut slope) = (libm::cos(std::f64::consts::PI * (root as f64 + 0.75) / (n + 0.5)), 0.0);

@@ -81,7 +81,9 @@ impl Model {
             ("positive_class", self.positive_class()),
             ("rows", Some(history.rows.to_string())),
             ("rounds", Some(history.rounds.to_string())),
-            ("trees", Some(self.forest().trees.len().to_string())),
+            ("trees", self.machine().is_none().then(|| self.forest().trees.len().to_string())),
+            ("ids", self.machine().map(|machine| machine.trained_ids().to_string())),
+            ("vectors", self.machine().map(|machine| machine.vector_count().to_string())),
         ];
         let mut rows =
             Vec::from_iter(facts.into_iter().filter_map(|(name, value)| Some(("model", name, value?))));
@@ -98,11 +100,17 @@ impl Model {
     }
 
     /// A row per feature, most important first: its share of all gain, and its splits' total gain,
-    /// total cover and count.
+    /// total cover and count. In a factorization machine the gain is the feature's part in the
+    /// variance of the margin, and the cover is its training rows.
     pub fn feature_importance(&self) -> RecordBatch {
-        let mut rows = Vec::from_iter(
-            self.contents().encoder.feature_names().into_iter().map(|name| (name, 0.0, 0.0, 0)),
-        );
+        let mut rows: Vec<_> = match self.machine() {
+            Some(machine) => {
+                self.variances(machine).into_iter().map(|(name, gain, rows)| (name, gain, rows, 0)).collect()
+            }
+            None => {
+                self.contents().encoder.feature_names().into_iter().map(|name| (name, 0.0, 0.0, 0)).collect()
+            }
+        };
         for (node, split) in self.forest().trees.iter().flat_map(|tree| tree.splits()) {
             let (_, gain, cover, splits) = &mut rows[split.feature as usize];
             (*gain, *cover, *splits) = (*gain + split.gain, *cover + f64::from(node.cover), *splits + 1);
@@ -114,7 +122,7 @@ impl Model {
             ("importance", doubles(rows.iter().map(|row| Some(row.1 / total)))),
             ("gain", doubles(rows.iter().map(|row| Some(row.1)))),
             ("cover", doubles(rows.iter().map(|row| Some(row.2)))),
-            ("splits", wholes(rows.iter().map(|row| Some(row.3)))),
+            ("splits", wholes(rows.iter().map(|row| self.machine().is_none().then_some(row.3)))),
         ])
     }
 
@@ -238,13 +246,15 @@ impl Model {
 }
 
 /// The values in a bin other than the missing one.
-pub(super) fn bin_text(binning: &Binning, bin: u16) -> String {
+pub(super) fn bin_text(binning: &Binning, bin: impl Into<u32>) -> String {
+    let bin = bin.into();
     match binning {
-        Binning::Categories(_) if bin == Vocabulary::OTHER => OTHER_CATEGORIES.into(),
-        Binning::Categories(vocabulary) => vocabulary.text(usize::from(bin) - 2),
+        Binning::Categories(_) if bin == u32::from(Vocabulary::OTHER) => OTHER_CATEGORIES.into(),
+        Binning::Categories(vocabulary) => vocabulary.text(bin as usize - 2),
         Binning::Numbers(cuts) => {
-            let (low, high) = cuts.ends(bin);
-            cuts.code_of_bin(bin).map_or_else(|| format!("[{low:?}, {high:?})"), |code| code.to_string())
+            let (low, high) = cuts.ends(bin as u16);
+            cuts.code_of_bin(bin as u16)
+                .map_or_else(|| format!("[{low:?}, {high:?})"), |code| code.to_string())
         }
     }
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::table::{NEEDS, Spec};
 use super::{Options, Space, Value};
+use crate::encode::MAX_KEYS;
 use crate::error::refuse;
 use crate::objective::Objective;
 use crate::{Model, Result};
@@ -60,6 +61,19 @@ impl Given {
         {
             refuse!(Option, "positive_class differs from init_model's");
         }
+        if let Some(kind) = self.text("model_type").filter(|&kind| kind != model.model_type()) {
+            refuse!(
+                Option,
+                "model_type = '{kind}' differs from init_model's, which is '{}'",
+                model.model_type()
+            );
+        } else if model.machine().is_some() {
+            self.default_to("model_type", model.model_type());
+            if self.whole("max_bin").is_some_and(|bins| Some(bins) != contents.history.used.whole("max_bin"))
+            {
+                refuse!(Option, "max_bin differs from init_model's, whose bins stay as they are");
+            }
+        }
         let overridden = Vec::from_iter(NEEDS.iter().filter(|need| self.has(need.1)).flat_map(|need| need.0));
         for (name, value) in &contents.history.given.0 {
             let name = name.as_str();
@@ -99,6 +113,11 @@ impl Given {
             self.0.retain(|name, _| !options.contains(&name.as_str()));
         }
         Ok(())
+    }
+
+    /// Whether the model is a factorization machine or a multi-view machine.
+    pub fn is_for_factors(&self) -> bool {
+        matches!(self.text("model_type"), Some("fm" | "mvm"))
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -171,7 +190,7 @@ pub struct DataParams {
 
 impl DataParams {
     /// Checks `options`, which may name column roles, `categorical`, `max_categories`, `max_bin`,
-    /// `positive_class`, and an `objective` that says whether the label is a class or a number.
+    /// `positive_class`, `model_type`, and an `objective` that says whether the label is a class or a number.
     pub fn parse(options: &Options) -> Result<Self> {
         let params = Params::parse(options)?;
         if let Some(name) = Given::parse(options)?.0.keys().find(|name| !params.data.given.has(name)) {
@@ -180,12 +199,30 @@ impl DataParams {
         Ok(params.data)
     }
 
+    /// Whether rows are stored as ids for a factorization machine, and not as bins for trees.
+    pub fn is_for_factors(&self) -> bool {
+        self.given.is_for_factors()
+    }
+
+    /// Fails unless rows that were read with these options suit the model of `fit`.
+    pub(crate) fn check_model_type(&self, fit: &Given) -> Result<()> {
+        if fit.is_for_factors() != self.is_for_factors() {
+            let kind = fit.text("model_type").unwrap_or("gbdt");
+            refuse!(
+                Option,
+                "the dataset was not built for model_type = '{kind}': give that when it is built"
+            );
+        }
+        Ok(())
+    }
+
     pub(crate) fn max_bin(&self) -> usize {
-        self.given.whole("max_bin").unwrap_or(255) as usize
+        self.given.whole("max_bin").unwrap_or(if self.is_for_factors() { 32 } else { 255 }) as usize
     }
 
     pub(crate) fn max_categories(&self) -> usize {
-        self.given.whole("max_categories").unwrap_or(10_000) as usize
+        let default = if self.is_for_factors() { MAX_KEYS } else { 10_000 };
+        self.given.whole("max_categories").map_or(default, |limit| limit as usize)
     }
 
     /// The options that have defaults, with them.
@@ -214,6 +251,7 @@ impl DataParams {
         for (name, value) in &self.given.0 {
             given.default_to(name, value.clone());
         }
+        self.check_model_type(&given)?;
         Params::new(given, init)
     }
 }
@@ -270,9 +308,21 @@ impl Params {
                 refuse!(Option, "{name} cannot be searched, since it must be the same in every trial");
             }
         }
+        let for_factors = given.is_for_factors();
+        if let Some(name) = given.0.keys().find(|name| !Spec::applies(name, for_factors)) {
+            let kinds = if for_factors { "'gbdt'" } else { "'fm' or 'mvm'" };
+            let instead = if name == "n_estimators" { ": give epochs" } else { "" };
+            refuse!(Option, "{name} applies only with model_type = {kinds}{instead}");
+        } else if let Some(limit) =
+            given.whole("max_categories").filter(|&limit| limit > 65_000 && !for_factors)
+        {
+            refuse!(Option, "max_categories = {limit} is not allowed: for trees it must be from 1 to 65000");
+        }
         let checkpoint = given.0.remove("checkpoint").and_then(|url| url.text().map(str::to_owned));
         let mut data = given.clone();
-        data.0.retain(|name, _| name == "objective" || FIXED_BY_DATA.contains(&name.as_str()));
+        data.0.retain(|name, _| {
+            name == "objective" || name == "model_type" || FIXED_BY_DATA.contains(&name.as_str())
+        });
         Ok(Self { data: DataParams { given: data, init }, given, checkpoint })
     }
 }

@@ -63,11 +63,11 @@ const SECTIONS: &[(&str, &[Spec])] = &[
         spec(&["base_margin"], Kind::Column, "none", "A score that each row starts from, in training and in prediction"),
         spec(&["validation"], Kind::Column, "none", "A boolean that marks rows to validate on and not to train on"),
         spec(&["categorical"], Kind::Columns, "none", "Numeric columns to treat as categories"),
-        spec(&["max_categories"], Kind::Whole(1, 65_000), "10000", "Categories kept per feature; the rarest beyond that share one bucket"),
-        spec(&["max_bin"], Kind::Whole(2, 65_000), "255", "Bins per numeric feature; above 256, a cell takes two bytes"),
+        spec(&["max_categories"], Kind::Whole(1, crate::encode::MAX_KEYS as i64), "10000, and at most 65000; for factors, all", "Categories kept per feature; the rarest beyond that share one bucket"),
+        spec(&["max_bin"], Kind::Whole(2, 65_000), "255; for factors, 32", "Bins per numeric feature; above 256, a cell takes two bytes"),
     ]),
     ("Model", &[
-        spec(&["model_type"], Kind::OneOf(&["gbdt"]), "`'gbdt'`", "The kind of model"),
+        spec(&["model_type"], Kind::OneOf(&["gbdt", "fm", "mvm"]), "`'gbdt'`", "Boosted trees, a factorization machine, or a multi-view machine"),
         spec(&["objective"], Kind::Objective, "from the label", "The loss to minimize"),
         spec(&["eval_metric"], Kind::Metrics, "the objective's", "What to log; the last one decides early stopping"),
         spec(&["positive_class"], Kind::Class, "`true`, or the greater number", "Which of two classes `predict_proba` is about"),
@@ -83,6 +83,7 @@ const SECTIONS: &[(&str, &[Spec])] = &[
     ]),
     ("Stopping", &[
         spec(&["n_estimators", "num_boost_round", "num_round"], Kind::Whole(1, MAX_ROUNDS), "by early stopping", "Rounds to train; with early stopping, the most"),
+        spec(&["epochs"], Kind::Whole(1, MAX_ROUNDS), "by early stopping", "The same for factors: passes over the rows"),
         spec(&["early_stopping_rounds"], Kind::Whole(1, MAX_ROUNDS), "50, without `n_estimators`", "Stop after this many rounds without a better validation metric"),
         spec(&["validation_fraction"], Kind::Part, "0.1, when stopping early", "The share of rows to hold out"),
         spec(&["refit"], Kind::Flag, "true, with no other stopping option", "Train again on all rows at the chosen size"),
@@ -125,6 +126,15 @@ const SECTIONS: &[(&str, &[Spec])] = &[
         spec(&["sample_type"], Kind::OneOf(&["uniform", "weighted"]), "`'uniform'`", "Whether heavier rounds are left out more often"),
         spec(&["normalize_type"], Kind::OneOf(&["tree", "forest"]), "`'tree'`", "Whether a new round weighs as one left-out round, or as all of them"),
     ]),
+    ("Factors", &[
+        spec(&["rank"], Kind::Whole(0, crate::model::MAX_RANK as i64), "8", "The length of each id's vector; 0 gives a linear model"),
+        spec(&["views"], Kind::FeatureSets, "none", "Lists of columns; ids within one list do not interact"),
+        spec(&["solver"], Kind::OneOf(&["vb", "adagrad"]), "from the data", "Variational Bayes, which has none of the options below, or mini-batch AdaGrad"),
+        spec(&["learning_rate", "eta"], Kind::AboveZero, "0.05", "The size of the first steps"),
+        spec(&["reg_bias"], Kind::AtLeastZero, "0", "L2 penalty on the bias, beside the sum of all rows' losses"),
+        spec(&["reg_linear"], Kind::AtLeastZero, "5", "The same on each weight"),
+        spec(&["reg_factors"], Kind::AtLeastZero, "20", "The same on each factor"),
+    ]),
 ];
 
 /// Options that have an effect only when another has one of certain values.
@@ -164,6 +174,14 @@ impl Spec {
             "unknown option {name}{}",
             suggestion(&name, specs().flat_map(|spec| spec.names).copied())
         )
+    }
+
+    /// Whether the option `name` applies to factors, or else to trees.
+    pub fn applies(name: &str, to_factors: bool) -> bool {
+        let others: &[&str] = if to_factors { &["Trees", "Dart"] } else { &["Factors"] };
+        let mut sections = SECTIONS.iter().filter(|(title, _)| !others.contains(title));
+        name != if to_factors { "n_estimators" } else { "epochs" }
+            && sections.any(|(_, specs)| specs.iter().any(|spec| spec.names[0] == name))
     }
 
     pub fn is_whole(name: &str) -> bool {

@@ -20,6 +20,12 @@ impl Summary {
                 (InputSummary::Numbers(Some(features)), Kind::Number(family)) => {
                     let could_be_id = family == Family::Number && self.roles.scale(number) == Some(0);
                     let distinct = features[0].sorted().map_or(u64::MAX, |values| values.len() as u64);
+                    let is_binned = self.roles.params.is_for_factors() && distinct == u64::MAX;
+                    if could_be_id && is_binned && sounds_like_an_id(input.name()) {
+                        return Some(format!(
+                            "the feature {name} is cut into ranges like any number: if it is an id, name it in categorical"
+                        ));
+                    }
                     (
                         distinct,
                         rows - features[0].missing,
@@ -41,4 +47,9 @@ impl Summary {
         };
         self.roles.inputs.iter().enumerate().filter_map(hint).collect()
     }
+}
+
+fn sounds_like_an_id(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["id", "key", "user", "item", "customer", "product", "movie"].iter().any(|word| name.ends_with(word))
 }

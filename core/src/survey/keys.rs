@@ -19,6 +19,10 @@ pub(super) fn part_of(key: i64) -> usize {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct KeyPart {
     pub keys: HashMap<i64, KeyValues>,
+    /// In place of `keys`, for a factorization machine: the size of each one's largest finite value.
+    pub sizes: HashMap<i64, f32>,
+    /// Whether any of their values is not 1.
+    pub has_values: bool,
     pub names: HashMap<i64, ByteBuf>,
     /// The most values that a key was allowed at the last sweep.
     allowance: usize,
@@ -80,6 +84,26 @@ impl KeyPart {
         (VALUES_PER_PART / self.keys.len().max(1)).clamp(2, max_bin)
     }
 
+    pub fn len(&self) -> usize {
+        self.keys.len() + self.sizes.len()
+    }
+
+    /// Like [`add`](Self::add), for a factorization machine.
+    pub fn add_sizes(&mut self, entries: &Entries, mine: &[Entry]) {
+        for entry in mine.iter().filter(|entry| !entry.value.is_nan()) {
+            let size = self.sizes.entry(entry.key).or_insert_with(|| {
+                if let Some(name) = entries.name(entry) {
+                    self.name_bytes += name.len();
+                    self.names.insert(entry.key, ByteBuf::from(name));
+                }
+                0.0
+            });
+            let own = entry.value.abs() as f32;
+            *size = if own > *size && own.is_finite() { own } else { *size };
+            self.has_values |= entry.value != 1.0;
+        }
+    }
+
     /// Takes in `mine`, which are this part's among `entries`.
     pub fn add(&mut self, entries: &Entries, mine: &[Entry], max_bin: usize) {
         let allowance = self.allowance(max_bin);
@@ -105,6 +129,11 @@ impl KeyPart {
             values.between.take_if(|_| !other.is_complete());
             other.values().for_each(|value| values.note(value, allowance));
         }
+        for (key, other) in other.sizes {
+            let size = self.sizes.entry(key).or_default();
+            *size = size.max(other);
+        }
+        self.has_values |= other.has_values;
         self.names.extend(other.names);
         self.sweep(max_bin);
     }
@@ -117,6 +146,9 @@ impl KeyPart {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.keys.allocation_size() + self.names.allocation_size() + self.name_bytes
+        self.keys.allocation_size()
+            + self.sizes.allocation_size()
+            + self.names.allocation_size()
+            + self.name_bytes
     }
 }

@@ -131,8 +131,11 @@ impl Survey {
         for (part, mine) in self.keys[input].iter().zip(dealt) {
             let mut part = lock(part);
             let before = part.heap_bytes();
-            part.add(entries, &mine, self.roles.params.max_bin());
-            (grown, keys) = (grown + part.heap_bytes() - before, keys + part.keys.len());
+            match self.roles.params.is_for_factors() {
+                true => part.add_sizes(entries, &mine),
+                false => part.add(entries, &mine, self.roles.params.max_bin()),
+            }
+            (grown, keys) = (grown + part.heap_bytes() - before, keys + part.len());
         }
         if keys > MAX_KEYS {
             refuse!(

@@ -22,7 +22,7 @@ impl SparseFindings<'_> {
     pub fn keys(&self, known: Option<&Keys>) -> Keys {
         let known = known.iter().flat_map(|&keys| (0..keys.len()).map(move |position| (keys, position)));
         Keys::from(if self.kind == KeyKind::Integers {
-            let seen = self.parts.iter().flat_map(|part| part.keys.keys().copied());
+            let seen = self.parts.iter().flat_map(|part| part.keys.keys().chain(part.sizes.keys()).copied());
             let mut keys = Vec::from_iter(seen.chain(known.map(|(keys, position)| keys.key(position))));
             keys.par_sort_unstable();
             keys.dedup();
@@ -34,6 +34,21 @@ impl SparseFindings<'_> {
             names.par_sort_unstable();
             KeyList::Strings(names.into_iter().collect())
         })
+    }
+
+    /// [`keys`](Self::keys) for a factorization machine. Those of `known` keep their scales.
+    pub fn scaled_keys(&self, known: Option<&Keys>) -> Keys {
+        let keys = self.keys(known);
+        if !self.parts.iter().any(|part| part.has_values) && !known.is_some_and(Keys::has_scales) {
+            return keys;
+        }
+        let scale = |position: usize| {
+            let key = keys.key(position);
+            let seen = || self.parts[part_of(key)].sizes.get(&key).copied().filter(|&size| size > 0.0);
+            known.and_then(|known| Some(known.scale(known.find(key)?))).or_else(seen).unwrap_or(1.0)
+        };
+        let scales = (0..keys.len()).into_par_iter().map(scale).collect();
+        keys.with_scales(scales)
     }
 
     fn values_of(&self, key: i64) -> Option<&KeyValues> {

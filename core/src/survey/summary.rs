@@ -12,7 +12,7 @@ use super::sample::RowSample;
 use super::sparse_bins::SparseFindings;
 use super::{LabelSummary, Roles};
 use crate::dataset::Listing;
-use crate::encode::{Binning, Cuts, Encoder, Kind, MAX_FEATURES, Target};
+use crate::encode::{Binning, Cuts, Encoder, Kind, MAX_FEATURES, MAX_IDS, Target};
 use crate::error::refuse;
 use crate::random::scramble;
 use crate::{DataParams, Result};
@@ -110,6 +110,10 @@ impl Summary {
         if let Some(model) = &self.roles.params.init {
             model.widen(&mut encoder, self.roles.params.max_bin(), self.roles.params.max_categories())?;
         }
+        let ids = || encoder.fields().last().map_or(0, |field| field.ids.end);
+        if self.roles.params.is_for_factors() && ids() > MAX_IDS {
+            refuse!(Data, "the features have {} values in all, and the limit is {MAX_IDS}", ids());
+        }
         Ok(Encoding {
             hints: self.hints(),
             listing: Arc::new(Listing::new(&encoder, &rows_with, self.training_rows)?),
@@ -137,7 +141,12 @@ impl Summary {
                     let parts = &self.keys[number];
                     let found =
                         SparseFindings { kind: *kind, parts, rows: self.training_rows, sampled_rows, sample };
-                    let keys = found.keys(earlier.and_then(|earlier| earlier.keys.get(&number)));
+                    let known = earlier.and_then(|earlier| earlier.keys.get(&number));
+                    if self.roles.params.is_for_factors() {
+                        encoder.keys.insert(number, found.scaled_keys(known));
+                        continue;
+                    }
+                    let keys = found.keys(known);
                     *width = keys.len();
                     encoder.keys.insert(number, keys);
                     findings.insert(number, found);
@@ -149,8 +158,8 @@ impl Summary {
         let places = Vec::from_iter(
             places.flat_map(|(number, input)| (0..input.width()).map(move |element| (number, element))),
         );
-        let dense = places.len() - encoder.keys.values().map(|keys| keys.len()).sum::<usize>();
-        if places.is_empty() {
+        let dense = places.len() - findings.keys().map(|input| encoder.keys[input].len()).sum::<usize>();
+        if places.is_empty() && encoder.keys.values().all(|keys| keys.len() == 0) {
             refuse!(Data, "the input has no features: its lists and maps are all NULL or empty");
         } else if dense > MAX_FEATURES {
             refuse!(Data, "the input has {dense} dense features, and the limit is {MAX_FEATURES}");

@@ -71,6 +71,25 @@ async fn workers_are_killed_while_loading_and_while_boosting() {
 }
 
 #[tokio::test]
+async fn workers_are_killed_between_the_epochs_of_a_factorization_machine() {
+    for solver in ["vb", "adagrad"] {
+        let (workers, killed) = (Arc::new(Workers::start(3)), Mutex::new(0));
+        let (ctx, estimator) =
+            (workers.session(), Fm::new().solver(solver).epochs(3).validation_fraction(0.1));
+        let striking = estimator.clone().progress(move |progress| {
+            let mut killed = killed.lock().unwrap();
+            if matches!(progress, Progress::Round { .. }) && *killed < 2 {
+                workers.signal(*killed, "KILL");
+                *killed += 1;
+            }
+        });
+        let query = format!("{} WHERE price < 800", diamonds());
+        let survivor = striking.fit(ctx.ml_sql(&query).await.unwrap()).await.unwrap();
+        assert!(survivor == estimator.fit(local().ml_sql(&query).await.unwrap()).await.unwrap(), "{solver}");
+    }
+}
+
+#[tokio::test]
 async fn a_frozen_worker_is_given_up_within_fifteen_seconds() {
     let (workers, frozen_at) = (Arc::new(Workers::start(3)), Arc::new(Mutex::new(Instant::now())));
     let (striking, hints) = watching(&[Moment::Round(2)], {

@@ -2,6 +2,7 @@
 
 mod access;
 mod cleanup;
+mod factors;
 mod failures;
 mod queries;
 mod training;

@@ -42,6 +42,12 @@ fn parameters<const N: usize>(entries: [(&str, String); N]) -> Parameters {
 impl Model {
     /// The model as a file for XGBoost 3.1 or later, or an error that names a feature which that cannot hold.
     pub fn to_xgboost(&self, syntax: XgboostSyntax) -> Result<Vec<u8>> {
+        if self.machine().is_some() {
+            refuse!(
+                Unsupported,
+                "XGBoost's format holds only trees, and this model is a factorization machine"
+            );
+        }
         let document = Document { learner: self.learner()?, version: [3, 1, 0] };
         let mut bytes = Vec::new();
         match syntax {

@@ -1,0 +1,145 @@
+//! The known keys of a sparse column.
+
+use hashbrown::HashMap;
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::{Categories, Vocabulary};
+use crate::shards::Packed;
+
+/// The keys of a sparse column that a model knows, in their order there.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Stored<Vec<i64>, Vocabulary, KeyList, Packed<f32>>")]
+pub(crate) struct Keys {
+    list: KeyList,
+    /// For a factorization machine, each key's largest size in training. Empty if all values were 1.
+    scales: Packed<f32>,
+    positions: Positions,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum KeyList {
+    Integers(Vec<i64>),
+    Strings(Vocabulary),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Stored<I, S, L, F> {
+    Integers(I),
+    Strings(S),
+    Scaled(L, F),
+}
+
+#[derive(Clone, Debug)]
+enum Positions {
+    Hashed(HashMap<i64, u32>),
+    /// By key, for small integers such as LIBSVM's. `u32::MAX` for an unknown one.
+    Direct(Vec<u32>),
+}
+
+impl Keys {
+    pub fn len(&self) -> usize {
+        match &self.list {
+            KeyList::Integers(keys) => keys.len(),
+            KeyList::Strings(keys) => keys.len(),
+        }
+    }
+
+    /// The position of the key that an [`Entry`](super::Entry) has.
+    #[inline]
+    pub fn find(&self, key: i64) -> Option<usize> {
+        let position = match &self.positions {
+            Positions::Hashed(positions) => positions.get(&key),
+            Positions::Direct(positions) => {
+                positions.get(usize::try_from(key).ok()?).filter(|&&at| at != u32::MAX)
+            }
+        };
+        position.map(|&position| position as usize)
+    }
+
+    /// The key at `position`, as an [`Entry`](super::Entry) has it.
+    pub fn key(&self, position: usize) -> i64 {
+        match &self.list {
+            KeyList::Integers(keys) => keys[position],
+            KeyList::Strings(keys) => Categories::digest(keys.value(position)),
+        }
+    }
+
+    /// The key at `position`, if it is a string.
+    pub fn name(&self, position: usize) -> Option<&[u8]> {
+        if let KeyList::Strings(keys) = &self.list { Some(keys.value(position)) } else { None }
+    }
+
+    pub fn text(&self, position: usize) -> String {
+        match &self.list {
+            KeyList::Integers(keys) => keys[position].to_string(),
+            KeyList::Strings(keys) => keys.text(position),
+        }
+    }
+
+    /// What a factorization machine divides the values of the key at `position` by.
+    #[inline]
+    pub fn scale(&self, position: usize) -> f32 {
+        self.scales.0.get(position).copied().unwrap_or(1.0)
+    }
+
+    pub fn has_scales(&self) -> bool {
+        !self.scales.0.is_empty()
+    }
+
+    pub fn with_scales(self, scales: Vec<f32>) -> Self {
+        Self { scales: Packed(scales), ..self }
+    }
+
+    pub fn subset(&self, positions: impl Iterator<Item = usize>) -> Self {
+        Self::from(match &self.list {
+            KeyList::Integers(keys) => KeyList::Integers(positions.map(|position| keys[position]).collect()),
+            KeyList::Strings(keys) => {
+                KeyList::Strings(positions.map(|position| keys.value(position)).collect())
+            }
+        })
+    }
+}
+
+impl From<KeyList> for Keys {
+    fn from(list: KeyList) -> Self {
+        let mut keys = Self { list, scales: Packed::default(), positions: Positions::Direct(Vec::new()) };
+        let numbered = (0..keys.len()).map(|position| (keys.key(position), position as u32));
+        let greatest = numbered.clone().map(|(key, _)| key as u64).max().unwrap_or(0);
+        keys.positions = if greatest < 8 * keys.len() as u64 {
+            let mut positions = vec![u32::MAX; greatest as usize + 1];
+            numbered.for_each(|(key, position)| positions[key as usize] = position);
+            Positions::Direct(positions)
+        } else {
+            Positions::Hashed(numbered.collect())
+        };
+        keys
+    }
+}
+
+impl TryFrom<Stored<Vec<i64>, Vocabulary, KeyList, Packed<f32>>> for Keys {
+    type Error = &'static str;
+
+    fn try_from(stored: Stored<Vec<i64>, Vocabulary, KeyList, Packed<f32>>) -> Result<Self, Self::Error> {
+        match stored {
+            Stored::Integers(keys) => Ok(KeyList::Integers(keys).into()),
+            Stored::Strings(keys) => Ok(KeyList::Strings(keys).into()),
+            Stored::Scaled(list, Packed(scales)) => Some(Self::from(list))
+                .filter(|keys| {
+                    keys.len() == scales.len() && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite())
+                })
+                .map(|keys| keys.with_scales(scales))
+                .ok_or("a sparse column's scales do not match its keys"),
+        }
+    }
+}
+
+impl Serialize for Keys {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let stored = match &self.list {
+            list if self.has_scales() => Stored::Scaled(list, &self.scales),
+            KeyList::Integers(keys) => Stored::Integers(keys),
+            KeyList::Strings(keys) => Stored::Strings(keys),
+        };
+        stored.serialize(serializer)
+    }
+}
