@@ -121,7 +121,7 @@ fn lanes(shape: &Shape, block: usize, value: impl Fn(usize) -> f32) -> Lanes {
 fn least_rows(rows: &[u32], room: usize) -> u32 {
     let mut common = Vec::from_iter(rows.iter().copied().filter(|&rows| rows > 1));
     if rows.iter().filter(|&&rows| rows > 0).count() <= room {
-        1.0 as u32
+        1
     } else if common.len() <= room {
         2
     } else {

@@ -3,7 +3,7 @@
 use super::*;
 use crate::support::cell;
 
-const ROWS: &str = "(SELECT 'u' || value % 50 AS visitor, value * 7 % 31 AS item, value % 13 / 2.0 AS x,
+const ROWS: &str = "(SELECT 'u' || (value % 50) AS visitor, value * 7 % 31 AS item, value % 13 / 2.0 AS x,
                             (value % 50 % 2) * (value * 7 % 31 % 3) + value % 13 / 9.0 AS y FROM range(1500))";
 
 #[tokio::test]
