@@ -22,8 +22,7 @@ impl CheckpointFile {
     /// The file that `params` names, if any. It need not exist.
     pub fn locate(runtime: &RuntimeEnv, params: &Params) -> Result<Option<Self>> {
         let Some(location) = params.checkpoint() else { return Ok(None) };
-        tables::check_writable(location)?;
-        let (store, path) = tables::locate(runtime, location)?;
+        let (store, path) = tables::locate_new_file(runtime, location)?;
         Ok(Some(Self { location: location.into(), store, path }))
     }
 

@@ -115,8 +115,7 @@ impl Session<'_> {
     }
 
     async fn export(&self, name: Ident, location: &str, format: Format) -> Result<()> {
-        tables::check_writable(location)?;
-        let (store, path) = tables::locate(&self.ctx.runtime_env(), location)?;
+        let (store, path) = tables::locate_new_file(&self.ctx.runtime_env(), location)?;
         let (model, name, target) =
             (self.model(name.clone()).await?, self.normalize(name), location.to_owned());
         let bytes = blocking(move || Ok(format.write(&model, &name, &target)?)).await?;

@@ -23,6 +23,15 @@ pub fn locate(runtime: &RuntimeEnv, location: &str) -> Result<(Arc<dyn ObjectSto
     Ok((location.store(runtime)?, location.path))
 }
 
+/// Like [`locate`], for one file that is to be written.
+pub fn locate_new_file(runtime: &RuntimeEnv, location: &str) -> Result<(Arc<dyn ObjectStore>, Path)> {
+    if Location::parse(location)?.is_folder {
+        return plan_err!("Cannot write to '{location}': it is a folder. Name a file in it");
+    }
+    check_writable(location)?;
+    locate(runtime, location)
+}
+
 /// Refuses a local path where no file can be put, before any work is done for it.
 ///
 /// The local store would replace a device, and retry forever in a folder such as `/proc`.

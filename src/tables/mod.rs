@@ -17,5 +17,5 @@ mod stores;
 mod table;
 
 pub(crate) use execute::{execute, plan};
-pub(crate) use location::{check_writable, locate};
+pub(crate) use location::{check_writable, locate, locate_new_file};
 pub(crate) use session::enable;

@@ -103,6 +103,8 @@ async fn dates_are_dates_however_they_are_shown() {
         );
     }
     assert_eq!(read("at,due\n1/31/2024 1:05 PM,2/1/2024\n").await, ["2024-01-31T13:05:00|2024-02-01"]);
+    assert_eq!(read("day\n2024-01-3x\n").await, ["2024-01-3x"]);
+    assert_eq!(read("until\n9999-12-31 00:00:00\n").await, ["9999-12-31T00:00:00"]);
     assert_eq!(read("version\n1.2.10\n").await, ["1.2.10"]);
     assert_eq!(read("note\n31/01/2024\nsoon\n").await, ["31/01/2024", "soon"]);
     let tables = offered("day\n01/02/2024\n", "two ways: line 2 has '01/02/2024'").await;

@@ -107,16 +107,17 @@ async fn a_csv_file_that_is_accepted_can_be_read() {
     ];
     let pieces = ",|;|\t|\n|\r|\"| |.|-|+|e|0|99999999999999999999|NA|inf|\u{feff}|\u{a0}|\0".split('|');
     let pieces = Vec::from_iter(pieces.map(str::as_bytes).chain([&b"\xff"[..]]));
-    let (scratch, mut accepted) = (Scratch::new(), 0);
+    let (scratch, mut accepted, mut unreadable) = (Scratch::new(), 0, Vec::new());
     for mut dice in cases(300) {
         let (name, file) = (format!("{}.csv", dice.case), dice.pick(&files));
         let bytes = dice.mutate(file, &pieces);
         scratch.write(&name, &bytes);
         let (query, shown) = (format!("SELECT * FROM '$dir/{name}'"), bytes.escape_ascii().to_string());
         if is_accepted(scratch.try_rows(&format!("DESCRIBE '$dir/{name}'")).await, &shown) {
-            scratch.try_rows(&query).await.unwrap_or_else(|error| panic!("{shown}: {error}"));
+            unreadable.extend(scratch.try_rows(&query).await.err().map(|error| format!("{shown}: {error}")));
             accepted += 1;
         }
     }
+    assert!(unreadable.is_empty(), "{}", unreadable.join("\n"));
     assert!(accepted > 30, "{accepted}");
 }

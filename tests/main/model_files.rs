@@ -44,6 +44,7 @@ async fn formats_follow_extension_and_content() {
     assert!(String::from_utf8(scratch.read("a.html")).unwrap().contains("<h1>m</h1>"));
     scratch.fails("CREATE MODEL o FROM '$dir/a.html'", &["a.html", "does not start as a model"]).await;
     scratch.fails("CREATE MODEL o FROM '$dir/a.json' OPTIONS (format = 'lightgbm')", &["LightGBM"]).await;
+    scratch.fails("EXPORT MODEL m TO '$dir/b/'", &["is a folder"]).await;
     scratch.fails("EXPORT MODEL m TO '$dir/b' OPTIONS (format = 'lightgbm')", &["read, not written"]).await;
 }
 

@@ -3,6 +3,7 @@
 mod booster;
 mod data_rules;
 mod explain;
+mod fuzz;
 mod model_file;
 mod objectives;
 mod options;

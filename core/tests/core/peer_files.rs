@@ -7,7 +7,7 @@ use arrow::array::{
     TimestampSecondArray,
 };
 use arrow::datatypes::Float64Type;
-use bowyer_core::{Model, Output, XgboostSyntax};
+use bowyer_core::{Model, XgboostSyntax};
 
 use crate::support::*;
 
@@ -15,12 +15,12 @@ fn expected() -> BTreeMap<String, BTreeMap<String, Vec<f64>>> {
     serde_json::from_slice(&bytes("expected.json")).unwrap()
 }
 
-fn bytes(file: &str) -> Vec<u8> {
+pub fn bytes(file: &str) -> Vec<u8> {
     std::fs::read(testdata("peers").join(file)).unwrap()
 }
 
 /// The forms in which the model in `file` takes the recorded rows.
-fn inputs(file: &str) -> Vec<RecordBatch> {
+pub fn inputs(file: &str) -> Vec<RecordBatch> {
     let rows = read_parquet("peers/rows.parquet");
     let numbers = rows.project(&[0, 1, 2, 3]).unwrap();
     let columns = Vec::from_iter(numbers.columns().iter().map(|column| floats(column)));
@@ -131,41 +131,5 @@ fn a_model_that_an_editor_saved_is_the_same() {
         let [saved, clean] =
             [saved, text].map(|text| Model::from_any_format(text.as_bytes()).unwrap().to_bytes());
         assert!(saved == clean, "{file}");
-    }
-}
-
-#[test]
-fn damaged_files_never_panic() {
-    let mut random = Random(1);
-    for file in [
-        "xgb_binary.json",
-        "xgb_dart.ubj",
-        "xgb_sparse.json",
-        "lgb_binary.txt",
-        "lgb_plain.txt",
-        "lgb_sparse.txt",
-    ] {
-        let (whole, rows, mut refused) = (bytes(file), inputs(file).remove(0).slice(0, 20), 0);
-        for _ in 0..1500 {
-            let mut bytes = whole.clone();
-            let at = random.below(bytes.len());
-            match random.below(6) {
-                0 => bytes.truncate(at),
-                1 => bytes[at] = random.next() as u8,
-                2 => _ = bytes.remove(at),
-                3 => bytes[at] = b"0123456789-"[random.below(11)],
-                _ => {
-                    _ = bytes
-                        .splice(at..at, ["9", "-", "99999999", "e99", "0 ", "1,"][random.below(6)].bytes())
-                }
-            }
-            let Ok(model) = Model::from_any_format(&bytes) else {
-                refused += 1;
-                continue;
-            };
-            Output::ALL.into_iter().for_each(|output| drop(model.predict_batch(output, &rows)));
-            drop((model.trees(), model.to_html("m"), model.to_xgboost(XgboostSyntax::Ubjson)));
-        }
-        assert!(refused > 150, "{file}: {refused}");
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use datafusion::arrow::compute::kernels::cast_utils::{Parser, string_to_timestamp_nanos};
+use datafusion::arrow::compute::kernels::cast_utils::{Parser, string_to_datetime};
 use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
 use regex::Regex;
 
@@ -80,10 +80,11 @@ impl Kind {
             return None;
         }
         if text.len() == "2024-01-31".len() {
-            return Date32Type::parse(text).map(|_| Self::Date);
+            // Arrow's parser overlooks a stray last character.
+            return Date32Type::parse(text).filter(|_| text.split('-').all(is_digits)).map(|_| Self::Date);
         }
-        match string_to_timestamp_nanos(text) {
-            Ok(nanoseconds) if nanoseconds % 1000 != 0 => Some(Self::PreciseTimestamp),
+        match string_to_datetime(&chrono::Utc, text) {
+            Ok(time) if time.timestamp_subsec_nanos() % 1000 != 0 => Some(Self::PreciseTimestamp),
             Ok(_) => Some(Self::Timestamp),
             Err(_) => None,
         }

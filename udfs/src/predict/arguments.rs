@@ -76,11 +76,11 @@ fn features(names: &[&str], args: &[Expr], scope: &Scope, schema: &DFSchema) -> 
 
 fn by_name(names: &[&str], kind: &str, find: impl Fn(&str) -> Result<Option<Expr>>) -> Result<Vec<Expr>> {
     let mut features = Vec::with_capacity(names.len());
-    let mut missing = Vec::new();
+    let (mut taken, mut missing) = (HashSet::new(), Vec::new());
     for &name in names {
         match find(name)? {
             // Features whose names differ only in case must not share a column.
-            Some(feature) if !features.contains(&feature) => features.push(feature),
+            Some(feature) if taken.insert(feature.clone()) => features.push(feature),
             _ => missing.push(name),
         }
     }

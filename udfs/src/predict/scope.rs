@@ -69,6 +69,7 @@ impl Scope {
 
 /// Columns to look features up in.
 pub(super) struct Columns<'a> {
+    /// Sorted.
     by_name: Vec<(String, Vec<Column>)>,
     joined: &'a [HashSet<Column>],
 }
@@ -76,9 +77,11 @@ pub(super) struct Columns<'a> {
 impl Columns<'_> {
     pub fn find(&self, name: &str) -> Result<Option<Expr>> {
         let names = self.by_name.iter().map(|(name, _)| name.as_str());
-        let Some(index) = find_name(names, name).map_err(crate::planning_error)? else {
-            return Ok(None);
+        let index = match self.by_name.binary_search_by_key(&name, |(name, _)| name.as_str()) {
+            Ok(exact) => Some(exact),
+            Err(_) => find_name(names, name).map_err(crate::planning_error)?,
         };
+        let Some(index) = index else { return Ok(None) };
         let found = &self.by_name[index].1;
         let are_one = |set: &HashSet<Column>| found.iter().all(|column| set.contains(column));
         if found.len() > 1 && !self.joined.iter().any(are_one) {
