@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod bins;
+mod descent;
 pub(crate) mod histogram;
 mod lanes;
 pub(crate) mod math;
@@ -15,6 +16,7 @@ mod walk;
 
 pub(crate) use bins::{Bins, STRIP, Test};
 pub(crate) use lanes::{LANES, Lanes, Total, Totals, fetch};
+pub(crate) use descent::Descent;
 pub(crate) use rows::{MAX_BLOCK_ROWS, RowOrder, Rows};
 pub(crate) use search::SearchTable;
 pub(crate) use select::Selection;

@@ -1,4 +1,4 @@
-//! Finding each row's leaf in one tree, by whichever of three walks is cheapest.
+//! Finding each row's leaf in one tree, by whichever of two walks is cheaper.
 
 use std::ops::Range;
 
@@ -109,11 +109,8 @@ impl Walk {
         if leaves.by_strips {
             leaves.small.resize(rows.len().next_multiple_of(STRIP), 0);
             self.strips.find_leaves(path, columns, rows.start, &mut leaves.small, &mut leaves.codes);
-        } else if rows.len() >= self.leaves.max(16) {
-            self.find_by_partitions(columns, rows, leaves);
         } else {
-            leaves.large.clear();
-            leaves.large.extend(rows.map(|row| self.leaf_of(columns, row)));
+            self.find_by_partitions(columns, rows, leaves);
         }
     }
 
@@ -129,21 +126,6 @@ impl Walk {
         for (score, &leaf) in scores.iter_mut().zip(&leaves.large) {
             *score += self.values[leaf as usize];
         }
-    }
-
-    fn leaf_of(&self, columns: &[&Bins], row: usize) -> u32 {
-        let (mut index, mut reachable) = (0, 0..self.leaves as u32);
-        while reachable.len() > 1 {
-            let step = &self.steps[index];
-            if step.test.turns_right(columns[step.column as usize].get(row)) {
-                index += (step.right_leaf - reachable.start) as usize;
-                reachable.start = step.right_leaf;
-            } else {
-                index += 1;
-                reachable.end = step.right_leaf;
-            }
-        }
-        reachable.start
     }
 
     fn find_by_partitions(&self, columns: &[&Bins], rows: Range<usize>, leaves: &mut Leaves) {
@@ -170,6 +152,7 @@ impl Walk {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kernels::Descent;
     use crate::random::derive;
 
     const BINS: [usize; 4] = [256, 7, 300, 5000];
@@ -177,15 +160,17 @@ mod tests {
 
     /// Adds a random subtree, and sends `rows` down it in the plainest way.
     fn grow(
-        walk: &mut Walk,
+        both: &mut (Walk, Descent),
         leaves: usize,
         seed: u64,
         columns: &[&Bins],
         rows: Vec<usize>,
         expected: &mut [u32],
     ) {
+        let (walk, descent) = both;
         if leaves == 1 {
             rows.into_iter().for_each(|row| expected[row] = walk.leaves as u32);
+            descent.push(walk.leaves as f32, None);
             return walk.push_leaf(walk.leaves as f32);
         }
         let pick = |branch: u64, bound: usize| derive(seed, branch) as usize % bound;
@@ -200,11 +185,12 @@ mod tests {
             true => Test::among((0..BINS[column]).filter(|&bin| right(bin))),
             false => Test::Above { shift: missing_right.into(), limit: limit as u16 },
         };
+        descent.push(0.0, Some((column, test.clone())));
         walk.push_split(column, BINS[column], test);
         let (rights, lefts) = rows.into_iter().partition(|&row| right(columns[column].get(row).into()));
         let left_leaves = 1 + pick(4, leaves - 1);
-        grow(walk, left_leaves, derive(seed, 5), columns, lefts, expected);
-        grow(walk, leaves - left_leaves, derive(seed, 6), columns, rights, expected);
+        grow(both, left_leaves, derive(seed, 5), columns, lefts, expected);
+        grow(both, leaves - left_leaves, derive(seed, 6), columns, rights, expected);
     }
 
     #[test]
@@ -219,9 +205,15 @@ mod tests {
         });
         let columns = columns.each_ref();
         for (seed, leaves) in [1, 2, 5, 32, 33, 64, 100, 129, 256, 700].into_iter().enumerate() {
-            let (mut walk, mut expected) = (Walk::default(), vec![0; ROWS]);
-            grow(&mut walk, leaves, seed as u64, &columns, (0..ROWS).collect(), &mut expected);
-            assert_eq!(Vec::from_iter((0..ROWS).map(|row| walk.leaf_of(&columns, row))), expected);
+            let (mut both, mut expected) = ((Walk::default(), Descent::new()), vec![0; ROWS]);
+            grow(&mut both, leaves, seed as u64, &columns, (0..ROWS).collect(), &mut expected);
+            let ((walk, descent), mut reached) = (both, Vec::new());
+            for row in 0..ROWS {
+                descent.for_each_value(&columns.map(|column| column.get(row)), |_, leaf| {
+                    reached.push(leaf as u32)
+                });
+            }
+            assert_eq!(reached, expected);
             let mut found = Leaves::default();
             walk.find_by_partitions(&columns, STRIP..ROWS, &mut found);
             assert_eq!(found.large, expected[STRIP..]);

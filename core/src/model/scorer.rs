@@ -1,13 +1,17 @@
 //! Scoring rows with a forest, by training's own bins and kernels.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use arrow::array::ArrayRef;
 
 use super::{Forest, SLICE};
 use crate::Result;
 use crate::encode::{Encoder, Entries, Kind};
-use crate::kernels::{Bins, Leaves, STRIP, VectorPath, Walk};
+use crate::kernels::{Bins, Descent, Leaves, STRIP, VectorPath, Walk};
+
+/// Fewer rows than this are quicker one at a time.
+const FEW_ROWS: usize = 40;
 
 /// A forest prepared for prediction.
 pub(super) struct Scorer {
@@ -20,6 +24,8 @@ pub(super) struct Scorer {
     /// By feature, which of `blanks` stands for it when a slice has nothing to write for it.
     blank_of: Vec<u32>,
     blanks: Vec<Bins>,
+    /// Its columns are the features that any tree tests, which stand beside it.
+    descent: OnceLock<(Descent, Vec<usize>)>,
 }
 
 impl Scorer {
@@ -42,6 +48,7 @@ impl Scorer {
             absent_bins,
             blank_of,
             blanks,
+            descent: OnceLock::new(),
         }
     }
 
@@ -88,12 +95,45 @@ impl Scorer {
         Ok(work(&Vec::from_iter(place_of.iter().zip(&self.blank_of).map(column))))
     }
 
+    fn descent(&self, forest: &Forest) -> (Descent, Vec<usize>) {
+        let features = Vec::from_iter((0..self.used.len()).filter(|&feature| self.used[feature]));
+        let column = |feature: u32| features.partition_point(|&other| other < feature as usize);
+        let mut descent = Descent::new();
+        for node in forest.trees.iter().flat_map(|tree| &tree.nodes) {
+            descent.push(
+                node.value,
+                node.split.as_ref().map(|split| (column(split.feature), split.rule.test())),
+            );
+        }
+        (descent, features)
+    }
+
     /// The scores of at most a slice of rows, by output.
     pub fn scores(&self, forest: &Forest, encoder: &Encoder, columns: &[ArrayRef]) -> Result<Vec<Vec<f32>>> {
         let (rows, margins) = (columns[0].len(), encoder.margins(columns)?);
         let mut scores = vec![vec![0.0; rows]; forest.base.len()];
         Forest::start_scores(&forest.base, margins.as_deref().unwrap_or_default(), &mut scores);
-        // Strips are quickest on rows that stay in the nearest cache; the other walks on many rows.
+        if rows < FEW_ROWS {
+            let (descent, features) = self.descent.get_or_init(|| self.descent(forest));
+            self.with_bins(encoder, columns, |columns| {
+                for row in 0..rows {
+                    let bins = Vec::from_iter(features.iter().map(|&feature| columns[feature].get(row)));
+                    match &mut scores[..] {
+                        [only] => {
+                            // In a register, the sum does not wait for a store at each tree.
+                            let mut score = only[row];
+                            descent.for_each_value(&bins, |_, value| score += value);
+                            only[row] = score;
+                        }
+                        _ => descent.for_each_value(&bins, |tree, value| {
+                            scores[forest.trees[tree].output as usize][row] += value
+                        }),
+                    }
+                }
+            })?;
+            return Ok(scores);
+        }
+        // Strips are quickest on rows that stay in the nearest cache; the other walk on many rows.
         let path = VectorPath::current();
         let by_strips = rows > STRIP && self.walks.iter().all(|walk| walk.suits_strips(path));
         let (step, mut leaves) = (if by_strips { 2 * STRIP } else { rows.max(1) }, Leaves::default());
