@@ -29,7 +29,10 @@ pub(crate) struct Member {
     pub feature: usize,
     pub bins: usize,
     /// The feature's bin for each code, unless the codes are its bins.
-    pub bin_of_code: Option<Vec<u8>>,
+    bin_of_code: Option<Vec<u8>>,
+    /// In a shared column: the bin that has the most codes, and every other code with its bin.
+    pub usual_bin: u8,
+    pub unusual_codes: Vec<(u8, u8)>,
 }
 
 /// For each code of a column, the set of a feature's bins that occur with it.
@@ -42,6 +45,8 @@ impl Layout {
             feature: features[position],
             bins: bins(features[position]),
             bin_of_code: None,
+            usual_bin: 0,
+            unusual_codes: Vec::new(),
         };
         let alone = |member: Member| Some(Column { codes: member.bins, members: vec![member] });
         let mut columns = Vec::from_iter((0..features.len()).map(member).map(alone));
@@ -63,7 +68,8 @@ impl Layout {
             let mut kept = columns.iter();
             block.columns.retain(|_| kept.next().is_some_and(Option::is_some));
         }
-        let columns = Vec::from_iter(columns.into_iter().flatten());
+        let mut columns = Vec::from_iter(columns.into_iter().flatten());
+        columns.iter_mut().flat_map(|column| &mut column.members).for_each(Member::find_usual_bin);
         let places = columns.iter().enumerate().flat_map(|(number, column)| {
             column.members.iter().enumerate().map(move |(place, member)| (member.feature, (number, place)))
         });
@@ -104,6 +110,17 @@ fn pairs(blocks: &[Block], host: usize, guest: usize) -> Option<Pairs> {
         all.iter_mut().flatten().zip(other.iter().flatten()).for_each(|(word, other)| *word |= other);
         Some(all).filter(fits)
     })?
+}
+
+impl Member {
+    fn find_usual_bin(&mut self) {
+        let Some(bins) = &self.bin_of_code else { return };
+        let mut codes = [0; 256];
+        bins.iter().for_each(|&bin| codes[usize::from(bin)] += 1);
+        self.usual_bin = (0..=u8::MAX).max_by_key(|&bin| codes[usize::from(bin)]).unwrap_or_default();
+        self.unusual_codes =
+            (0..=u8::MAX).zip(bins.iter().copied()).filter(|&(_, bin)| bin != self.usual_bin).collect();
+    }
 }
 
 impl Column {

@@ -43,7 +43,7 @@ impl<'a> Learner<'a> for Booster<'a> {
     type State = Boosted;
 
     fn fill_defaults(used: &mut Given, setting: Setting) -> Stopping {
-        defaults::fill(used, setting.encoding)
+        defaults::fill(used, setting)
     }
 
     fn resume(

@@ -1,11 +1,81 @@
 //! The values of the tree options that the user leaves open.
 
 use crate::Encoding;
-use crate::learn::Stopping;
+use crate::learn::{Setting, Stopping};
 use crate::objective::Objective;
 use crate::options::Given;
 
-pub(super) fn fill(used: &mut Given, _encoding: &Encoding) -> Stopping {
+/// With fewer rows, nothing is held out, and the rounds are fixed.
+const LEAST_ROWS_TO_ADAPT: u64 = 100;
+/// With fewer rows, one holdout is too small to say when to stop.
+const LEAST_ROWS_FOR_ONE_HOLDOUT: u64 = 4000;
+const COLUMN_SAMPLES: [&str; 3] = ["colsample_bytree", "colsample_bylevel", "colsample_bynode"];
+
+pub(super) fn fill(used: &mut Given, Setting { encoding, params, .. }: Setting) -> Stopping {
+    let rows = encoding.census.rows;
+    // A job that names its rounds was tuned for XGBoost's defaults, or will be.
+    let adapts = !used.has("n_estimators")
+        && !used.has("num_parallel_tree")
+        && used.text("booster") != Some("dart")
+        && rows >= LEAST_ROWS_TO_ADAPT;
+    let earlier = params.data.init.as_ref().map(|model| &model.contents().history.used);
+    if let Some(earlier) = earlier.filter(|earlier| earlier.has("learning_rate")) {
+        let adapted = ["learning_rate", "subsample", "min_child_weight", "max_delta_step", "reg_lambda"];
+        let leaves = leaves_are_open(used).then_some("max_leaves");
+        let samples = COLUMN_SAMPLES.into_iter().filter(|_| columns_are_open(used));
+        for name in Vec::from_iter(adapted.into_iter().chain(leaves).chain(samples)) {
+            earlier.0.get(name).into_iter().for_each(|value| used.default_to(name, value.clone()));
+        }
+    } else if adapts {
+        fill_from_data(used, encoding);
+    }
+    fill_plainly(used);
+    let rate = used.number("learning_rate").unwrap_or(0.1);
+    let rounds_for = |total_rate: f64, least: f64, most: f64| (total_rate / rate).clamp(least, most) as usize;
+    Stopping {
+        option: "n_estimators",
+        few_rounds: 100,
+        most_rounds: rounds_for(60.0, 500.0, 10_000.0),
+        patience: rounds_for(3.0, 25.0, 300.0),
+        folds: (rows < LEAST_ROWS_FOR_ONE_HOLDOUT && encoding.target.group.is_none()).then_some(5),
+    }
+}
+
+fn leaves_are_open(used: &Given) -> bool {
+    !used.has("max_depth") && used.text("grow_policy") != Some("depthwise")
+}
+
+fn columns_are_open(used: &Given) -> bool {
+    !used.has("interaction_constraints") && !COLUMN_SAMPLES.iter().any(|name| used.has(name))
+}
+
+/// More rows bear larger trees, and need a higher rate to finish soon. So do more classes.
+fn fill_from_data(used: &mut Given, encoding: &Encoding) {
+    let objective = used.objective().unwrap_or(Objective::SquaredError);
+    let (rows, outputs) = (encoding.census.rows as f64, objective.outputs(encoding.target.class_count()));
+    let rate = 0.035 * libm::pow(rows / 1e4, 0.27) * libm::pow(outputs as f64, 0.35);
+    used.default_to("learning_rate", (100.0 * rate.clamp(0.03, 0.25)).round() / 100.0);
+    if leaves_are_open(used) {
+        used.default_to("max_leaves", (1.2 * libm::pow(rows, 0.33)).clamp(6.0, 255.0) as usize);
+    }
+    used.default_to("subsample", 0.8);
+    // A sample could hold none of the few features that a node has use for.
+    if encoding.encoder.features.len() > 3 && encoding.listing.features.is_empty() && columns_are_open(used) {
+        let is_wide = encoding.encoder.features.len() >= 100;
+        used.default_to("colsample_bytree", if is_wide { 0.5 } else { 1.0 });
+        used.default_to("colsample_bynode", 0.5);
+    }
+    if objective.classifies() {
+        // A rare or well-fitted class has tiny hessians: they must neither bar a split nor blow up a leaf.
+        used.default_to("min_child_weight", if outputs > 1 { 0.01 } else { 0.1 });
+        used.default_to("max_delta_step", 5.0);
+    }
+    if outputs == 1 && objective != Objective::SquaredLogError {
+        used.default_to("reg_lambda", 3.0);
+    }
+}
+
+fn fill_plainly(used: &mut Given) {
     let caps_leaves = used.whole("max_leaves").is_some_and(|leaves| leaves > 0);
     used.default_to("grow_policy", if caps_leaves { "lossguide" } else { "depthwise" });
     used.default_to("max_depth", if caps_leaves { 0 } else { 6 });
@@ -26,18 +96,15 @@ pub(super) fn fill(used: &mut Given, _encoding: &Encoding) -> Stopping {
     }
     for (name, number) in [
         ("learning_rate", 0.1),
-        ("cat_smooth", 10.0 * unit),
+        ("cat_smooth", 20.0),
         ("min_child_weight", unit),
         ("reg_lambda", unit),
         ("reg_alpha", 0.0),
         ("gamma", 0.0),
         ("max_delta_step", 0.0),
         ("subsample", 1.0),
-        ("colsample_bytree", 1.0),
-        ("colsample_bylevel", 1.0),
-        ("colsample_bynode", 1.0),
     ] {
         used.default_to(name, number);
     }
-    Stopping { option: "n_estimators", few_rounds: 100, most_rounds: 10_000, patience: 50, folds: None }
+    COLUMN_SAMPLES.into_iter().for_each(|name| used.default_to(name, 1.0));
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::error::refuse;
-use crate::kernels::math::{larger, to_integer};
+use crate::kernels::math::{larger, smaller, to_integer};
 use crate::kernels::vectorized;
 use crate::objective::{CHUNK, Gradient};
 
@@ -23,9 +23,6 @@ pub(super) struct Sum {
     pub gradient: i64,
     pub hessian: i64,
 }
-
-/// One feature's sums in one node, by bin.
-pub(super) type Histogram = Vec<Sum>;
 
 impl Sum {
     /// Itself or zero, without a branch.
@@ -60,6 +57,9 @@ impl AddAssign for Sum {
         *self = *self + other;
     }
 }
+
+/// The mean of the sizes that share an exponent, as a share of their ceiling.
+const TYPICAL: f64 = 0.7;
 
 /// How many rows' gradients, and how many rows' hessians, have each `f32` exponent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -96,8 +96,21 @@ impl Magnitudes {
 
     /// How many rows have a hessian, and roughly the total size of the gradients and of the hessians.
     pub fn totals(&self) -> (f64, [f64; 2]) {
-        // The mean of the sizes that share an exponent, as a share of their ceiling.
-        (self.0[1].iter().sum::<u64>() as f64, self.0.each_ref().map(|counts| 0.7 * total_ceiling(counts)))
+        (
+            self.0[1].iter().sum::<u64>() as f64,
+            self.0.each_ref().map(|counts| TYPICAL * total_ceiling(counts)),
+        )
+    }
+
+    /// Roughly the sum of the gradients' squares.
+    pub fn squared_gradients(&self) -> f64 {
+        self.gradient_sizes().map(|(size, rows)| rows * size * size).sum()
+    }
+
+    /// Each typical size of a gradient, ascending, with how many rows have about that size.
+    pub fn gradient_sizes(&self) -> impl Iterator<Item = (f64, f64)> + Clone {
+        let occurring = self.0[0].iter().enumerate().filter(|(_, count)| **count > 0);
+        occurring.map(|(exponent, &count)| (TYPICAL * ceiling(exponent), count as f64))
     }
 
     pub fn scale(&self) -> Result<Scale> {
@@ -115,16 +128,20 @@ impl Magnitudes {
 /// Few exponents occur, so a vector pass for each is quicker than a scalar count.
 #[inline(always)]
 fn count_nonzero(exponents: &[u8; CHUNK], counts: &mut [u64]) {
-    let below_least = exponents.iter().fold(255, |least: u8, exponent| least.min(exponent.wrapping_sub(1)));
-    let greatest = exponents.iter().fold(0, |greatest: u8, &exponent| greatest.max(exponent));
-    for exponent in (below_least..greatest).map(|below| below + 1) {
-        let mut lanes = [0u8; 64];
+    let (mut below_least, mut greatest) = (u8::MAX, 0);
+    for &exponent in exponents {
+        below_least = smaller(exponent.wrapping_sub(1), below_least);
+        greatest = larger(exponent, greatest);
+    }
+    for below in below_least..greatest {
+        // Opaque, or the compiler would widen every lane to the loop's counter.
+        let (exponent, mut lanes) = (std::hint::black_box(below + 1), [0u8; 64]);
         for exponents in exponents.as_chunks::<64>().0 {
             for lane in 0..64 {
                 lanes[lane] += u8::from(exponents[lane] == exponent);
             }
         }
-        counts[usize::from(exponent)] += u64::from(lanes.iter().map(|&count| u16::from(count)).sum::<u16>());
+        counts[usize::from(exponent)] += u64::from(lanes.iter().map(|&count| u32::from(count)).sum::<u32>());
     }
 }
 
@@ -233,20 +250,33 @@ impl Plane {
         load.gradient < 1 << 31 && load.hessian < 1 << 32
     }
 
-    /// Adds cells that were summed in this plane to `sums`.
+    /// Appends cells that were summed in this plane to `sums`.
+    #[inline(always)]
+    pub fn decode_onto(self, cells: &[i64], sums: &mut Vec<Sum>) {
+        if self == Self::Both {
+            return sums.extend(cells.iter().map(|&cell| Self::split(cell)));
+        }
+        let start = sums.len();
+        sums.resize(start + cells.len(), Sum::default());
+        self.decode_into(cells, &mut sums[start..]);
+    }
+
+    #[inline(always)]
+    fn split(cell: i64) -> Sum {
+        Sum { gradient: cell >> 32, hessian: (cell as u32).into() }
+    }
+
+    /// Adds such cells to `sums`.
     #[inline(always)]
     pub fn decode_into(self, cells: &[i64], sums: &mut [Sum]) {
         #[inline(always)]
-        fn each(cells: &[i64], sums: &mut [Sum], sum_of: impl Fn(i64) -> (i64, i64)) {
-            for (sum, &cell) in sums.iter_mut().zip(cells) {
-                let (gradient, hessian) = sum_of(cell);
-                *sum += Sum { gradient, hessian };
-            }
+        fn each(cells: &[i64], sums: &mut [Sum], sum_of: impl Fn(i64) -> Sum) {
+            sums.iter_mut().zip(cells).for_each(|(sum, &cell)| *sum += sum_of(cell));
         }
         match self {
-            Self::Both => each(cells, sums, |cell| (cell >> 32, (cell as u32).into())),
-            Self::Gradient => each(cells, sums, |cell| (cell, 0)),
-            Self::Hessian => each(cells, sums, |cell| (0, cell)),
+            Self::Both => each(cells, sums, Self::split),
+            Self::Gradient => each(cells, sums, |gradient| Sum { gradient, hessian: 0 }),
+            Self::Hessian => each(cells, sums, |hessian| Sum { gradient: 0, hessian }),
         }
     }
 }

@@ -7,16 +7,18 @@ use std::sync::{Mutex, OnceLock};
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
+use super::category_split::{Scratch, split_categories};
 use super::command::{Answer, Division, Moves, Request, TreeStart, out_of_step};
-use super::fixed_point::{Histogram, Magnitudes, Sum};
+use super::fixed_point::{Magnitudes, Sum};
 use super::listed::{Cell, subtract_cells};
 use super::plan::{Bud, Plan};
+use super::running::Running;
 use super::settings::Settings;
-use super::split::{Bounds, Candidate, Judge, Scratch, Search};
+use super::split::{Bounds, Candidate, Judge, Search};
 use crate::Shards;
 use crate::dataset::Listed;
 use crate::encode::Binning;
-use crate::kernels::vectorized;
+
 use crate::learn::Lottery;
 use crate::memory::Reservation;
 use crate::model::Tree;
@@ -42,7 +44,7 @@ pub(super) struct Grower<'a> {
     pub settings: Settings,
     hooks: &'a Hooks,
     /// By feature, unless it is listed, and slot.
-    kept: HashMap<usize, Mutex<Vec<Histogram>>>,
+    kept: HashMap<usize, Mutex<Vec<Running>>>,
     /// By slot.
     kept_cells: Vec<Mutex<Vec<Cell>>>,
     slots: usize,
@@ -128,7 +130,7 @@ impl<'a> Grower<'a> {
         let importance = settings.split_sample.importance(magnitudes, derive(seed, Draw::Importance as u64));
         let all = Vec::from_iter(0..self.encoding.encoder.features.len() as u32);
         let mut growth = Growth {
-            judge: Judge::new(settings, scale),
+            judge: Judge::new(settings, scale, magnitudes),
             seed,
             features: choose(&all, settings.colsample_bytree, derive(seed, Draw::Features as u64)),
             buds: vec![Bud::root(derive(seed, 0), settings)],
@@ -194,9 +196,9 @@ impl<'a> Grower<'a> {
         }));
 
         let (nodes, root_sum) = (Vec::from_iter(pairs.iter().map(|pair| pair.0)), OnceLock::new());
-        let sink = |feature: usize, histograms: Vec<Histogram>| {
+        let sink = |feature: usize, histograms: &mut [Sum]| {
             if nodes == [0] {
-                root_sum.get_or_init(|| histograms[0].iter().fold(Sum::default(), |total, &sum| total + sum));
+                root_sum.get_or_init(|| histograms.iter().fold(Sum::default(), |total, &sum| total + sum));
             }
             self.receive(growth, &orders, feature, histograms);
         };
@@ -212,12 +214,7 @@ impl<'a> Grower<'a> {
                 return out_of_step();
             };
             found.root.into_iter().for_each(|sum| _ = root_sum.set(sum));
-            found.dense.par_iter().for_each(|(feature, sums)| {
-                sink(
-                    *feature as usize,
-                    sums.0.chunks(sums.0.len() / nodes.len()).map(<[Sum]>::to_vec).collect(),
-                );
-            });
+            found.dense.into_par_iter().for_each(|(feature, mut sums)| sink(feature as usize, &mut sums.0));
             found.listed.into_par_iter().enumerate().for_each(|(place, cells)| cell_sink(place, cells.0));
         }
 
@@ -261,27 +258,30 @@ impl<'a> Grower<'a> {
     }
 
     /// Takes one feature's histograms of the summed nodes, derives their siblings', and searches all.
-    fn receive(&self, growth: &Growth, orders: &[Order], feature: usize, histograms: Vec<Histogram>) {
+    fn receive(&self, growth: &Growth, orders: &[Order], feature: usize, histograms: &mut [Sum]) {
         let (mut kept, mut scratch) = (lock(&self.kept[&feature]), Scratch::default());
-        for (order, histogram) in orders.iter().zip(histograms) {
-            let derived = order.derived.as_ref().map(|(arrival, slot)| {
-                let mut rest = std::mem::take(&mut kept[*slot]);
-                vectorized(
-                    #[inline(always)]
-                    || rest.iter_mut().zip(&histogram).for_each(|(rest, &sum)| *rest = *rest - sum),
-                );
-                (arrival, rest)
-            });
-            for (arrival, histogram) in derived.into_iter().chain([(&order.summed, histogram)]) {
-                if arrival.features.binary_search(&(feature as u32)).is_ok() {
-                    self.search(growth, arrival, feature, &histogram, &mut scratch);
-                }
-                if let Some(slot) = arrival.keep_in {
-                    let slots = kept.len().max(slot + 1);
-                    kept.resize(slots, Vec::new());
-                    kept[slot] = histogram;
+        let (mut spare, bins) = (Running::default(), histograms.len() / orders.len());
+        for (Order { summed, derived }, histogram) in orders.iter().zip(histograms.chunks_mut(bins)) {
+            let is_searched = |arrival: &Arrival| arrival.features.binary_search(&(feature as u32)).is_ok();
+            let is_needed = |arrival: &Arrival| arrival.keep_in.is_some() || is_searched(arrival);
+            let derived = derived.as_ref().filter(|derived| is_needed(&derived.0));
+            if derived.is_none() && !is_needed(summed) {
+                continue;
+            }
+            let slots = kept.len().max(summed.keep_in.map_or(0, |slot| slot + 1));
+            kept.resize(slots, Running::default());
+            let mut sums = std::mem::take(summed.keep_in.map_or(&mut spare, |slot| &mut kept[slot]));
+            sums.fill(histogram);
+            if is_searched(summed) {
+                self.search(growth, summed, feature, &sums, &mut scratch);
+            }
+            if let Some((arrival, slot)) = derived {
+                kept[*slot].subtract(&sums);
+                if is_searched(arrival) {
+                    self.search(growth, arrival, feature, &kept[*slot], &mut scratch);
                 }
             }
+            *summed.keep_in.map_or(&mut spare, |slot| &mut kept[slot]) = sums;
         }
     }
 
@@ -317,7 +317,7 @@ impl<'a> Grower<'a> {
         mut cells: &[Cell],
     ) {
         let unsplit = growth.judge.unsplit(total, growth.buds[arrival.node as usize].bounds);
-        let (mut histogram, mut scratch) = (Histogram::new(), Scratch::default());
+        let (mut histogram, mut sums, mut scratch) = (Vec::new(), Running::default(), Scratch::default());
         while let Some(first) = cells.first().filter(|_| !arrival.features.is_empty()) {
             features = &features
                 [features.iter().take_while(|listed| listed.cells().end <= first.cell as u32).count()..];
@@ -334,7 +334,8 @@ impl<'a> Grower<'a> {
                 histogram[usize::from(listed.absent)] = own.iter().fold(total, |rest, cell| rest - cell.sum);
                 own.iter()
                     .for_each(|cell| histogram[(cell.cell as u32 - listed.first_cell) as usize] = cell.sum);
-                self.search(growth, arrival, listed.feature as usize, &histogram, &mut scratch);
+                sums.fill(&mut histogram);
+                self.search(growth, arrival, listed.feature as usize, &sums, &mut scratch);
             }
         }
     }
@@ -344,19 +345,19 @@ impl<'a> Grower<'a> {
         growth: &Growth,
         arrival: &Arrival,
         feature: usize,
-        histogram: &[Sum],
+        sums: &Running,
         scratch: &mut Scratch,
     ) {
         let search = Search {
             feature: feature as u32,
-            histogram,
+            sums,
             bounds: growth.buds[arrival.node as usize].bounds,
             direction: self.settings.constraints.direction(feature as u32),
             least_gain: f64::from_bits(arrival.least_gain.load(Ordering::Relaxed)),
         };
         let found = match self.encoding.encoder.features[feature] {
-            Binning::Numbers(_) => growth.judge.split_numbers(&search, scratch),
-            Binning::Categories(_) => growth.judge.split_categories(&search, scratch),
+            Binning::Numbers(_) => growth.judge.split_numbers(&search, &mut scratch.scores),
+            Binning::Categories(_) => split_categories(&growth.judge, &search, scratch),
         };
         let Some(found) = found else { return };
         let mut best = lock(&arrival.best);

@@ -6,7 +6,7 @@ use super::command::TreeStart;
 use super::fixed_point::Sum;
 use crate::dataset::Block;
 use crate::kernels::math::{ordinal, to_integer};
-use crate::kernels::{Leaves, vectorized};
+use crate::kernels::{Leaves, prefetch_all, vectorized};
 use crate::learn::{Holdout, for_each_chunk};
 use crate::objective::{CHUNK, Gradient};
 
@@ -18,8 +18,11 @@ pub(super) fn add_gradients(
     start: &TreeStart,
     sums: &mut [Sum],
 ) {
-    let mut rounded = [Sum::default(); CHUNK];
-    for (number, (gradients, keys)) in gradients.chunks(CHUNK).zip(block.keys.chunks(CHUNK)).enumerate() {
+    // Short runs, so that fetching the next ones overlaps the additions.
+    const RUN: usize = 128;
+    let (mut rounded, mut ahead) = ([Sum::default(); RUN], gradients.chunks(RUN).skip(3));
+    for (number, (gradients, keys)) in gradients.chunks(RUN).zip(block.keys.chunks(RUN)).enumerate() {
+        prefetch_all(ahead.next().unwrap_or_default());
         let rounded = &mut rounded[..gradients.len()];
         vectorized(
             #[inline(always)]
@@ -30,7 +33,7 @@ pub(super) fn add_gradients(
                         *sum = sum.only_if(lottery.picks(key));
                     }
                 }
-                leaves.for_each(number * CHUNK, rounded, |leaf, &sum| sums[leaf] += sum);
+                leaves.for_each(number * RUN, rounded, |leaf, &sum| sums[leaf] += sum);
             },
         );
     }

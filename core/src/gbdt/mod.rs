@@ -5,6 +5,7 @@
 
 mod assess;
 mod boost;
+mod category_split;
 mod command;
 mod constraints;
 mod dart;
@@ -18,6 +19,7 @@ mod node_rows;
 mod placed;
 mod plan;
 mod refit;
+mod running;
 mod sample;
 mod settings;
 mod shard;

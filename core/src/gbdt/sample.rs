@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::fixed_point::Magnitudes;
+
 use crate::Encoding;
 use crate::dataset::{Block, Lists};
 use crate::encode::Binning;
@@ -17,7 +18,9 @@ const BY_GRADIENT: f64 = 0.7;
 /// In a smaller sample the weights could be large enough to overflow the sums.
 const LEAST_ROWS: f64 = 1000.0;
 /// A larger sample saves too little to pay for its copy.
-const MOST_USEFUL_SHARE: f64 = 0.5;
+const MOST_USEFUL_SHARE: f64 = 0.6;
+/// A sample of any size is safe if it adds no more than this share to the variance of the sums.
+const HARMLESS_VARIANCE: f64 = 0.1;
 
 const MOST_CATEGORIES: usize = 32;
 
@@ -26,20 +29,26 @@ pub(super) enum SampleSize {
     Share(f64),
     /// This many rows, if that saves time.
     Rows(f64),
+    /// The same, or fewer where that is harmless.
+    RowsOrFewer(f64),
 }
 
 impl SampleSize {
     /// The size at which trees of `leaves` leaves lose next to nothing.
-    pub fn safe(leaves: usize, subsample: f64, encoding: &Encoding) -> Self {
+    pub fn safe(leaves: usize, subsample: f64, outputs: usize, encoding: &Encoding) -> Self {
         // A rare feature or category has few rows to begin with.
         let has_many_categories = |binning: &Binning| matches!(binning, Binning::Categories(known) if known.len() > MOST_CATEGORIES);
         if !encoding.listing.features.is_empty() || encoding.encoder.features.iter().any(has_many_categories)
         {
             return Self::Share(1.0);
         }
-        let tuned =
-            |name: &str, default: f64| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-        Self::Rows(tuned("SAMPLE", 20_000.0) * (leaves as f64).sqrt() / subsample)
+        let rows = 13_200.0 * libm::pow(leaves as f64, 0.6) / subsample;
+        // Most rows matter little to one class of many, and no outlier can drown out those that do.
+        if outputs > 2 && encoding.roles.weight.is_none() {
+            Self::RowsOrFewer(rows)
+        } else {
+            Self::Rows(rows)
+        }
     }
 
     /// How to draw from rows with these `magnitudes`, unless all are to be used.
@@ -47,7 +56,19 @@ impl SampleSize {
         let (rows, [gradients, hessians]) = magnitudes.totals();
         let share = match self {
             Self::Share(share) => Some(share.max(LEAST_ROWS / rows)).filter(|&share| share < 1.0),
-            Self::Rows(wanted) => Some((wanted / rows).max(0.01)).filter(|&share| share <= MOST_USEFUL_SHARE),
+            Self::Rows(wanted) | Self::RowsOrFewer(wanted) => {
+                let harmless = match self {
+                    Self::RowsOrFewer(_) => gradients / (BY_GRADIENT * harmless_bound(magnitudes)),
+                    _ => wanted,
+                };
+                let wanted = harmless.max(wanted / 8.0).min(wanted).max(0.01 * rows);
+                // No row is drawn twice, so fewer are drawn where the gradients are uneven.
+                let drawn = magnitudes
+                    .gradient_sizes()
+                    .map(|(size, count)| count * (BY_GRADIENT * wanted * size / gradients).min(1.0));
+                let drawn = drawn.sum::<f64>() + (1.0 - BY_GRADIENT) * wanted;
+                (drawn <= MOST_USEFUL_SHARE * rows).then_some(wanted / rows)
+            }
         }?;
         let per_gradient = (BY_GRADIENT * share * rows / gradients) as f32;
         let per_hessian = ((1.0 - BY_GRADIENT) * share * rows / hessians) as f32;
@@ -57,6 +78,22 @@ impl SampleSize {
             per_hessian,
         })
     }
+}
+
+/// The largest bound such that drawing the rows below it by their gradient's size is harmless. It is
+/// large where a few rows have most of the gradient: a rare class, or a nearly perfect fit.
+fn harmless_bound(magnitudes: &Magnitudes) -> f64 {
+    // A row of size `s` below the bound `b` adds `s * b - s * s` to the variance.
+    let allowed = HARMLESS_VARIANCE * magnitudes.squared_gradients();
+    let (mut sizes, mut squares, mut bound) = (0.0, 0.0, f64::INFINITY);
+    for (size, rows) in magnitudes.gradient_sizes() {
+        if size >= bound {
+            break;
+        }
+        (sizes, squares) = (sizes + rows * size, squares + rows * size * size);
+        bound = (allowed + squares) / sizes;
+    }
+    bound
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -69,6 +69,7 @@ impl Settings {
                 None => SampleSize::safe(
                     max_leaves.min(1 << max_depth.min(30)),
                     number("subsample"),
+                    task.outputs,
                     setting.encoding,
                 ),
             },

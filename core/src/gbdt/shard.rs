@@ -163,7 +163,7 @@ impl TreeShard {
         let root = self.move_rows(moves)?;
         let (dense, listed) = (Mutex::new(Vec::new()), Mutex::new(Vec::new()));
         self.sum_histograms(nodes, &|feature, sums| {
-            lock(&dense).push((feature as u32, Packed(sums.concat())))
+            lock(&dense).push((feature as u32, Packed(sums.to_vec())))
         });
         self.sum_cells(nodes, &|place, cells| lock(&listed).push((place, Packed(cells))));
         let (mut dense, mut listed) = (unwrap_lock(dense), unwrap_lock(listed));
@@ -298,8 +298,7 @@ impl Fit {
     fn start_tree(&mut self, data: &Dataset, start: &TreeStart) -> Result<Option<Sum>> {
         let mut wanted = vec![start.features.is_none(); data.encoding().encoder.features.len()];
         start.features.iter().flatten().for_each(|&feature| wanted[feature as usize] = true);
-        let summer =
-            Summer::new(data.layout(), start.scale, wanted, self.growing.take().map(|growing| growing.1));
+        let summer = Summer::new(data, start.scale, wanted, self.growing.take().map(|growing| growing.1));
         let (columns, holdout) = (summer.columns(), self.job.holdout);
         let work = self.blocks.par_iter_mut().zip(data.blocks());
         work.for_each_init(Default::default, |scratch, (state, block)| {

@@ -1,6 +1,8 @@
 //! Finding the best split in one feature's histogram.
 
-use super::fixed_point::{Scale, Sum};
+use super::category_split::Caution;
+use super::fixed_point::{Magnitudes, Scale, Sum};
+use super::running::{Floats, Running, minus};
 use super::settings::Settings;
 use crate::kernels::math::{larger, smaller, to_float};
 use crate::kernels::vectorized;
@@ -33,27 +35,17 @@ pub(super) struct Judge {
     lambda: f64,
     alpha: f64,
     least_hessian: i64,
-    cat_smooth: f64,
-    max_cat_threshold: usize,
+    pub caution: Caution,
     /// What 1 is worth as a gain, as a leaf value and as a hessian.
     gain_unit: f64,
     value_unit: f64,
     hessian_unit: f64,
 }
 
-/// Buffers for one search at a time.
-#[derive(Default)]
-pub(super) struct Scratch {
-    gradients: Vec<i64>,
-    hessians: Vec<i64>,
-    scores: Vec<f64>,
-    ranked: Vec<u64>,
-}
-
 /// What one search is about.
 pub(super) struct Search<'a> {
     pub feature: u32,
-    pub histogram: &'a [Sum],
+    pub sums: &'a Running,
     pub bounds: Bounds,
     /// 1 or -1 if the right child's value may not be below, or above, the left one's.
     pub direction: i8,
@@ -62,13 +54,12 @@ pub(super) struct Search<'a> {
 }
 
 impl Judge {
-    pub fn new(settings: &Settings, scale: Scale) -> Self {
+    pub fn new(settings: &Settings, scale: Scale, magnitudes: &Magnitudes) -> Self {
         Self {
             lambda: settings.lambda * scale.hessian,
             alpha: settings.alpha * scale.gradient,
             least_hessian: ((settings.min_child_weight * scale.hessian).ceil() as i64).clamp(1, 1 << 60),
-            cat_smooth: settings.cat_smooth * scale.hessian,
-            max_cat_threshold: settings.max_cat_threshold,
+            caution: Caution::new(settings, scale, magnitudes),
             gain_unit: scale.hessian / (scale.gradient * scale.gradient),
             value_unit: scale.hessian / scale.gradient,
             hessian_unit: 1.0 / scale.hessian,
@@ -85,7 +76,8 @@ impl Judge {
 
     /// The best value of a leaf, before shrinking.
     pub fn value(&self, sum: Sum, bounds: Bounds) -> f64 {
-        let value = if sum.hessian == 0 { 0.0 } else { self.fit(sum, Bounds::NONE).0 * self.value_unit };
+        let value =
+            if sum.hessian == 0 { 0.0 } else { self.fit(sum.floats(), Bounds::NONE).0 * self.value_unit };
         value.max(bounds.least).min(bounds.most)
     }
 
@@ -95,37 +87,70 @@ impl Judge {
 
     /// The size of the gradient after the L1 penalty, and the hessian with the L2 penalty.
     #[inline(always)]
-    fn penalized(&self, sum: Sum) -> (f64, f64) {
-        (larger(to_float(sum.gradient).abs() - self.alpha, 0.0), to_float(sum.hessian) + self.lambda)
+    fn penalized(&self, [gradient, hessian]: Floats) -> (f64, f64) {
+        (larger(gradient.abs() - self.alpha, 0.0), hessian + self.lambda)
     }
 
     /// A leaf's best value within `bounds`, and by how much that lowers twice the loss.
     #[inline(always)]
-    fn fit(&self, sum: Sum, bounds: Bounds) -> (f64, f64) {
-        let (gradient, (size, hessian)) = (to_float(sum.gradient), self.penalized(sum));
+    fn fit(&self, sum: Floats, bounds: Bounds) -> (f64, f64) {
+        let (gradient, (size, hessian)) = (sum[0], self.penalized(sum));
         let value = smaller(larger(-size.copysign(gradient) / hessian, bounds.least), bounds.most);
         (value, -(2.0 * (gradient * value + self.alpha * value.abs()) + hessian * value * value))
     }
 
-    /// Scores each running sum in `scratch`, plus `extra`, as a left child. Returns the best one's
-    /// gain and position, unless it gains too little.
+    /// What two unbounded leaves lower twice the loss by, as a fraction.
     #[inline(always)]
-    fn scan(&self, search: &Search, extra: Sum, total: Sum, scratch: &mut Scratch) -> Option<(f64, usize)> {
+    fn fraction(&self, left: Floats, right: Floats) -> (f64, f64) {
+        let ((left_size, left_hessian), (right_size, right_hessian)) =
+            (self.penalized(left), self.penalized(right));
+        (
+            left_size * left_size * right_hessian + right_size * right_size * left_hessian,
+            left_hessian * right_hessian,
+        )
+    }
+
+    /// For each of `lefts` less `omitted`: the two children, and whether they are heavy enough.
+    #[inline(always)]
+    fn children(
+        &self,
+        lefts: &Running,
+        omitted: Floats,
+        total: Floats,
+    ) -> impl Iterator<Item = (Floats, Floats, bool)> {
+        let least = self.least_hessian as f64;
+        lefts.gradients.iter().zip(&lefts.hessians).map(
+            #[inline(always)]
+            move |(&gradient, &hessian)| {
+                let left = minus([gradient, hessian], omitted);
+                let right = minus(total, left);
+                (left, right, smaller(left[1], right[1]) >= least)
+            },
+        )
+    }
+
+    pub fn as_gain(&self, score: f64) -> f64 {
+        score * self.gain_unit
+    }
+
+    /// Scores each of `lefts`, less `omitted`, as a left child. Returns the best one's gain and
+    /// position, unless it gains too little.
+    pub fn scan(
+        &self,
+        search: &Search,
+        lefts: &Running,
+        omitted: Floats,
+        total: Floats,
+        scores: &mut Vec<f64>,
+    ) -> Option<(f64, usize)> {
         #[inline(always)]
         fn best_of(
-            judge: &Judge,
-            extra: Sum,
-            total: Sum,
-            scratch: &mut Scratch,
-            score: impl Fn(Sum, Sum) -> f64,
+            children: impl Iterator<Item = (Floats, Floats, bool)>,
+            scores: &mut [f64],
+            score: impl Fn(Floats, Floats) -> f64,
         ) -> f64 {
             let mut best = 0;
-            for ((out, &gradient), &hessian) in
-                scratch.scores.iter_mut().zip(&scratch.gradients).zip(&scratch.hessians)
-            {
-                let left = Sum { gradient, hessian } + extra;
-                let right = total - left;
-                let allowed = (left.hessian >= judge.least_hessian) & (right.hessian >= judge.least_hessian);
+            for (out, (left, right, allowed)) in scores.iter_mut().zip(children) {
                 let score = score(left, right);
                 *out = if allowed { score } else { 0.0 };
                 // Positive floats order as their bits do, and an integer maximum vectorizes.
@@ -133,42 +158,67 @@ impl Judge {
             }
             f64::from_bits(best as u64)
         }
-        scratch.scores.resize(scratch.gradients.len(), 0.0);
         let bounds = self.in_units(search.bounds);
         let unsplit = self.fit(total, bounds).1;
-        let (best, floor) = if search.bounds == Bounds::NONE && search.direction == 0 {
-            let score = |left, right| {
-                let ((left_size, left_hessian), (right_size, right_hessian)) =
-                    (self.penalized(left), self.penalized(right));
-                (left_size * left_size * right_hessian + right_size * right_size * left_hessian)
-                    / (left_hessian * right_hessian)
-            };
-            (best_of(self, extra, total, scratch, score), unsplit)
-        } else {
-            // Within bounds a leaf can do worse than 0, so scores are taken relative to the parent's.
-            (
-                best_of(self, extra, total, scratch, |left, right| {
-                    let (left, right) = (self.fit(left, bounds), self.fit(right, bounds));
-                    if (right.0 - left.0) * f64::from(search.direction) < 0.0 {
-                        0.0
-                    } else {
-                        left.1 + right.1 - unsplit
+        let (best, floor) = vectorized(
+            #[inline(always)]
+            || {
+                // Copies, which the compiler can keep in registers.
+                let (judge, direction, bounds, unsplit) =
+                    (*self, f64::from(search.direction), bounds, unsplit);
+                if search.least_gain > 0.0 {
+                    // Most features fall short, which shows without a division. Bounds only lower a score.
+                    let bar = (unsplit + search.least_gain / judge.gain_unit)
+                        - 1e-9 * (unsplit.abs() + search.least_gain / judge.gain_unit);
+                    let mut passing = 0u64;
+                    for (left, right, allowed) in judge.children(lefts, omitted, total) {
+                        let (above, below) = judge.fraction(left, right);
+                        passing += u64::from(allowed & (above >= bar * below));
                     }
-                }),
-                0.0,
-            )
-        };
-        let gain = (best - floor) * self.gain_unit;
+                    if passing == 0 {
+                        return None;
+                    }
+                }
+                scores.resize(lefts.bins(), 0.0);
+                let children = judge.children(lefts, omitted, total);
+                Some(if search.bounds == Bounds::NONE && direction == 0.0 {
+                    let score = |left, right| {
+                        let (above, below) = judge.fraction(left, right);
+                        above / below
+                    };
+                    (best_of(children, scores, score), unsplit)
+                } else {
+                    // Within bounds a leaf can do worse than 0, so scores are taken relative to the parent's.
+                    (
+                        best_of(
+                            children,
+                            scores,
+                            #[inline(always)]
+                            |left, right| {
+                                let (left, right) = (judge.fit(left, bounds), judge.fit(right, bounds));
+                                if (right.0 - left.0) * direction < 0.0 {
+                                    0.0
+                                } else {
+                                    left.1 + right.1 - unsplit
+                                }
+                            },
+                        ),
+                        0.0,
+                    )
+                })
+            },
+        )?;
+        let gain = self.as_gain(best - floor);
         let is_real = best - floor > unsplit.abs() * 1e-12;
         if !is_real || gain < search.least_gain {
             return None;
         }
-        Some((gain, scratch.scores.iter().position(|&score| score == best)?))
+        Some((gain, scores.iter().position(|&score| score == best)?))
     }
 
     /// By how much a node's own value lowers twice the loss.
     pub fn unsplit(&self, total: Sum, bounds: Bounds) -> f64 {
-        self.fit(total, self.in_units(bounds)).1
+        self.fit(total.floats(), self.in_units(bounds)).1
     }
 
     /// A bound on the gain of any split of a node whose rows outside `bins` share one more bin.
@@ -183,113 +233,23 @@ impl Judge {
     }
 
     /// The best split of a numeric feature.
-    pub fn split_numbers(&self, search: &Search, scratch: &mut Scratch) -> Option<Candidate> {
-        let (missing, values) = (search.histogram[0], &search.histogram[1..]);
+    pub fn split_numbers(&self, search: &Search, scores: &mut Vec<f64>) -> Option<Candidate> {
+        let (sums, missing, total) = (search.sums, search.sums.up_to(0), search.sums.total());
         // Position `p` sends the bins up to `p` left.
-        let total = missing + scratch.run_up(values.iter().copied());
-        let (missing_left, missing_right) = vectorized(
-            #[inline(always)]
-            || {
-                let left = self.scan(search, missing, total, scratch);
-                (
-                    left,
-                    if missing.hessian > 0 {
-                        self.scan(search, Sum::default(), total, scratch)
-                    } else {
-                        None
-                    },
-                )
-            },
-        );
+        let missing_left = self.scan(search, sums, [0.0; 2], total, scores);
+        let has_missing = missing[1] > 0.0;
+        let missing_right = has_missing.then(|| self.scan(search, sums, missing, total, scores)).flatten();
         let goes_left = missing_right.is_none_or(|right| missing_left.is_some_and(|left| left.0 >= right.0));
         let (gain, first) = if goes_left { missing_left } else { missing_right }?;
-        let left = scratch.running_sum(first) + if goes_left { missing } else { Sum::default() };
-        let children = [left, total - left];
+        let left = minus(sums.up_to(first), if goes_left { [0.0; 2] } else { missing });
+        let children = [left, minus(total, left)].map(Sum::from_floats);
         // Empty bins leave a choice, and the middle of the gap is fairest to unseen values.
-        let gap = values[first..].iter().take_while(|sum| sum.hessian == 0).count();
+        let gap =
+            sums.hessians[first + 1..].iter().take_while(|&&hessian| hessian == sums.hessians[first]).count();
         let rule = Rule::UpTo {
             bin: if first == 0 { 0 } else { first + gap / 2 } as u16,
-            missing_left: if missing.hessian > 0 {
-                goes_left
-            } else {
-                children[0].hessian >= children[1].hessian
-            },
+            missing_left: if has_missing { goes_left } else { children[0].hessian >= children[1].hessian },
         };
         Some(Candidate { gain, feature: search.feature, rule, children })
-    }
-
-    /// The best split of a category feature. Categories are ranked by their mean gradient, shrunk
-    /// towards the node's, and a split picks out those at one end.
-    pub fn split_categories(&self, search: &Search, scratch: &mut Scratch) -> Option<Candidate> {
-        let histogram = search.histogram;
-        let total = histogram.iter().fold(Sum::default(), |total, &sum| total + sum);
-        let mean = total.gradient as f64 / total.hessian as f64;
-        let mut ranked = std::mem::take(&mut scratch.ranked);
-        ranked.clear();
-        ranked.extend(histogram.iter().enumerate().filter(|(_, sum)| sum.hessian > 0).map(|(bin, sum)| {
-            let excess =
-                (sum.gradient as f64 - mean * sum.hessian as f64) / (sum.hessian as f64 + self.cat_smooth);
-            let bits = excess.to_bits();
-            (if excess.is_sign_negative() { !bits } else { bits | 1 << 63 }) & !0xffff | bin as u64
-        }));
-        let (count, most) = (ranked.len(), self.max_cat_threshold.min(ranked.len()));
-        if count > 4 * most {
-            ranked.select_nth_unstable(most);
-            ranked[most..].select_nth_unstable(count - 2 * most);
-            ranked[..most].sort_unstable();
-            ranked[count - most..].sort_unstable();
-        } else {
-            ranked.sort_unstable();
-        }
-        let mut best: Option<Candidate> = None;
-        // If one end may take every category, it finds each split that the other would.
-        for _ in 0..if count > most { 2 } else { 1 } {
-            scratch.run_up(ranked[..most].iter().map(|&key| histogram[key as u16 as usize]));
-            let found = vectorized(
-                #[inline(always)]
-                || self.scan(search, Sum::default(), total, scratch),
-            );
-            if let Some((gain, picked)) =
-                found.filter(|found| best.as_ref().is_none_or(|best| found.0 > best.gain))
-            {
-                let sum = scratch.running_sum(picked);
-                // Categories that the node has not seen go left, so that should be the heavier side.
-                let swap = 2 * sum.hessian > total.hessian && count - picked <= most;
-                let (listed, right) =
-                    if swap { (&ranked[picked..], total - sum) } else { (&ranked[..picked], sum) };
-                let mut bins = Vec::from_iter(listed.iter().map(|&key| key as u16));
-                bins.sort_unstable();
-                best = Some(Candidate {
-                    gain,
-                    feature: search.feature,
-                    rule: Rule::Among(bins),
-                    children: [total - right, right],
-                });
-            }
-            ranked.reverse();
-        }
-        scratch.ranked = ranked;
-        best
-    }
-}
-
-impl Scratch {
-    /// Stores the sum of the first `p` of `sums` for each `p` from 0, and returns that of all.
-    #[inline(always)]
-    fn run_up(&mut self, sums: impl ExactSizeIterator<Item = Sum>) -> Sum {
-        self.gradients.resize(sums.len() + 1, 0);
-        self.hessians.resize(sums.len() + 1, 0);
-        let mut total = Sum::default();
-        for ((gradient, hessian), sum) in
-            self.gradients[1..].iter_mut().zip(&mut self.hessians[1..]).zip(sums)
-        {
-            total += sum;
-            (*gradient, *hessian) = (total.gradient, total.hessian);
-        }
-        total
-    }
-
-    fn running_sum(&self, position: usize) -> Sum {
-        Sum { gradient: self.gradients[position], hessian: self.hessians[position] }
     }
 }

@@ -21,5 +21,5 @@ pub(crate) use rows::{MAX_BLOCK_ROWS, RowOrder, Rows};
 pub(crate) use search::SearchTable;
 pub(crate) use select::Selection;
 pub use simd::VectorPath;
-pub(crate) use simd::vectorized;
+pub(crate) use simd::{prefetch_all, vectorized};
 pub(crate) use walk::{Leaves, Walk};

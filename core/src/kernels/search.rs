@@ -81,12 +81,15 @@ impl SearchTable {
         unsafe {
             let values: __m512 = bytemuck::cast(*values);
             let mut entry = _mm512_set1_epi32(1);
-            for level in 0..8 {
-                let part = if level < 5 { &self.heap[..32] } else { &self.heap[1 << level..2 << level] };
-                let passed = _mm512_cmp_ps_mask::<_CMP_GE_OQ>(values, super::strips::look_up(part, entry));
-                entry = _mm512_add_epi32(entry, entry);
-                entry = _mm512_mask_add_epi32(entry, passed, entry, _mm512_set1_epi32(1));
-            }
+            macro_rules! descend {
+($($level:expr),*) => {$(
+let passed = _mm512_cmp_ps_mask::<_CMP_GE_OQ>(values, super::strips::look_up(&self.heap[$level], entry));
+entry = _mm512_add_epi32(entry, entry);
+entry = _mm512_mask_add_epi32(entry, passed, entry, _mm512_set1_epi32(1));
+)*};
+}
+            // Written out, so that each table's length is a constant.
+            descend!(0..32, 0..32, 0..32, 0..32, 0..32, 32..64, 64..128, 128..256);
             let present = _mm512_cmp_ps_mask::<_CMP_ORD_Q>(values, values);
             bytemuck::cast(_mm512_cvtepi32_epi16(_mm512_maskz_sub_epi32(
                 present,

@@ -103,3 +103,9 @@ pub(super) fn prefetch<T>(address: *const T) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
+
+/// Asks for all of `values`, which are needed soon.
+#[inline(always)]
+pub(crate) fn prefetch_all<T>(values: &[T]) {
+    (0..size_of_val(values)).step_by(64).for_each(|byte| prefetch(values.as_ptr().wrapping_byte_add(byte)));
+}

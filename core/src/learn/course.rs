@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::search::{Point, Search, outlook};
+use super::turn::take_turn;
 use super::{Holdout, Learner, Setting, Task};
 use crate::checkpoint::Checkpointer;
 use crate::error::refuse;
@@ -160,58 +161,99 @@ impl<'a, L: Learner<'a>> Course<'a, '_, L> {
     /// Takes the present run to its end, and returns false if that came early since it could not
     /// get its cost down to `to_beat`. Without `to_beat` it is a refit, which nothing stops.
     fn run(&mut self, task: &Task, holdout: Holdout, rounds: usize, to_beat: Option<f64>) -> Result<bool> {
-        let (setting, metric, patience) = (self.setting, task.deciding(), to_beat.and(task.patience));
-        let (mut learner, mut costs) = (None::<L>, Vec::<f64>::new());
+        let (mut learner, mut costs) = (None::<L>, Vec::new());
         loop {
-            let run = &mut self.standing.run;
-            for measures in &run.log[costs.len()..] {
-                costs.push(
-                    metric.cost(measures.deciding()).min(costs.last().copied().unwrap_or(f64::INFINITY)),
-                );
-            }
-            let round = run.log.len();
-            if round > rounds || patience.is_some_and(|patience| round > run.kept_round + patience) {
-                return Ok(true);
-            } else if round > 0 && to_beat.is_some_and(|to_beat| outlook(&costs, rounds) > to_beat) {
-                return Ok(false);
-            }
-            setting.hooks.check()?;
             let is_local = self.shards.local().is_some();
+            let Self { shards, setting, standing: Standing { run, .. }, .. } = self;
             let mut step = || {
-                let Some(learner) = &mut learner else {
-                    let done = round.saturating_sub(1);
-                    let (resumed, measures) =
-                        L::resume(setting, task, holdout, self.shards, &mut run.state, done)?;
-                    if measures.validation.last().is_some_and(|value| value.is_nan()) {
-                        refuse!(
-                            Data,
-                            "the validation rows all have one label, so '{metric}' cannot be measured on them"
-                        );
-                    }
-                    run.log.extend((round == 0).then_some(measures));
-                    learner = Some(resumed);
-                    return Ok(());
-                };
-                let measures = learner.add_round(self.shards, &mut run.state, round)?;
-                let value = measures.deciding();
-                if round == 1
-                    || patience.is_none()
-                    || metric.cost(value) < metric.cost(run.log[run.kept_round].deciding())
-                {
-                    run.kept_round = round;
-                    L::keep(&mut run.state);
+                if let Some(is_whole) = run.outcome(task, rounds, to_beat, &mut costs) {
+                    return Some(Ok(is_whole));
                 }
-                run.log.push(measures);
-                let of = patience.is_none().then_some(rounds);
-                setting.hooks.report(&Progress::Round { round, of, metric: metric.to_string(), value });
-                Ok(())
+                let of = to_beat.and(task.patience).is_none().then_some(rounds);
+                match &mut learner {
+                    Some(learner) => run.add_round(learner, *shards, *setting, task, of),
+                    None => {
+                        run.resume(*shards, *setting, task, holdout).map(|resumed| learner = Some(resumed))
+                    }
+                }
+                .err()
+                .map(Err)
             };
-            // Inside the pool, handing out work wakes no thread. Leaving it each round lets fits take turns.
-            match if is_local { rayon::scope(|_| step()) } else { step() } {
-                Err(Error::ShardsReloaded) => learner = None,
-                outcome => outcome?,
+            match if is_local { take_turn(step) } else { step() } {
+                Some(Err(Error::ShardsReloaded)) => learner = None,
+                Some(outcome) => return outcome,
+                None => {}
             }
             self.checkpointer.save_if_due(&self.standing)?;
         }
+    }
+}
+
+impl<S> Run<S> {
+    /// `Some` once the run is over: whether it went its whole length. `costs` keeps the least so far at each round.
+    fn outcome(
+        &self,
+        task: &Task,
+        rounds: usize,
+        to_beat: Option<f64>,
+        costs: &mut Vec<f64>,
+    ) -> Option<bool> {
+        for measures in &self.log[costs.len()..] {
+            let cost = task.deciding().cost(measures.deciding());
+            costs.push(cost.min(costs.last().copied().unwrap_or(f64::INFINITY)));
+        }
+        let round = self.log.len();
+        if round > rounds
+            || to_beat.and(task.patience).is_some_and(|patience| round > self.kept_round + patience)
+        {
+            return Some(true);
+        }
+        (round > 0 && to_beat.is_some_and(|to_beat| outlook(costs, rounds) > to_beat)).then_some(false)
+    }
+
+    fn resume<'a, L: Learner<'a, State = S>>(
+        &mut self,
+        shards: &mut dyn Shards,
+        setting: Setting<'a>,
+        task: &Task,
+        holdout: Holdout,
+    ) -> Result<L> {
+        setting.hooks.check()?;
+        let done = self.log.len().saturating_sub(1);
+        let (learner, measures) = L::resume(setting, task, holdout, shards, &mut self.state, done)?;
+        if measures.validation.last().is_some_and(|value| value.is_nan()) {
+            refuse!(
+                Data,
+                "the validation rows all have one label, so '{}' cannot be measured on them",
+                task.deciding()
+            );
+        }
+        self.log.extend(self.log.is_empty().then_some(measures));
+        Ok(learner)
+    }
+
+    /// `of` is the number of rounds, unless the run may stop early and keep its best.
+    fn add_round<'a, L: Learner<'a, State = S>>(
+        &mut self,
+        learner: &mut L,
+        shards: &mut dyn Shards,
+        setting: Setting,
+        task: &Task,
+        of: Option<usize>,
+    ) -> Result<()> {
+        setting.hooks.check()?;
+        let (round, metric) = (self.log.len(), task.deciding());
+        let measures = learner.add_round(shards, &mut self.state, round)?;
+        let value = measures.deciding();
+        if round == 1
+            || of.is_some()
+            || metric.cost(value) < metric.cost(self.log[self.kept_round].deciding())
+        {
+            self.kept_round = round;
+            L::keep(&mut self.state);
+        }
+        self.log.push(measures);
+        setting.hooks.report(&Progress::Round { round, of, metric: metric.to_string(), value });
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@ mod course;
 mod holdout;
 mod search;
 mod task;
+mod turn;
 
 use std::time::Instant;
 

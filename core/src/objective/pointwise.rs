@@ -103,7 +103,7 @@ impl Loss {
                 }),
                 Objective::Logistic | Objective::Proportion => each!(|score, label| {
                     let (gradient, hessian) = logistic(score, label);
-                    let weight = if label == 1.0 { self.positive_weight } else { 1.0 };
+                    let weight = std::hint::select_unpredictable(label == 1.0, self.positive_weight, 1.0);
                     (gradient * weight, hessian * weight)
                 }),
                 Objective::Softmax => softmax(rows, weights, gradients),

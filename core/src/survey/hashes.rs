@@ -28,6 +28,8 @@ impl RowHashes {
         vectorized(
             #[inline(always)]
             || {
+                // A copy, or the compiler would gather it for each row.
+                let salt = { salt };
                 for (sum, &digest) in self.sums.iter_mut().zip(digests) {
                     *sum =
                         sum.wrapping_add(if digest == MISSING { 0 } else { scramble(digest as u64 ^ salt) });

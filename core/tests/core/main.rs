@@ -2,6 +2,7 @@
 
 mod booster;
 mod data_rules;
+mod defaults;
 mod explain;
 mod fuzz;
 mod model_file;
