@@ -1,7 +1,7 @@
 //! Named models in an object store, one file each.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::time::{Duration, Instant};
 
 use bowyer_core::Model;
@@ -16,7 +16,7 @@ use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreEx
 use url::Url;
 
 use crate::error::{MAX_MODEL_BYTES, storage_error};
-use crate::threads::{background, blocking};
+use crate::threads::{background, blocking, lock};
 use crate::{Error, Result, tables};
 
 const EXTENSION: &str = ".bowyer";
@@ -187,7 +187,7 @@ impl ModelStore {
     }
 
     fn cache(&self) -> MutexGuard<'_, HashMap<String, Cached>> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.cache)
     }
 
     /// Runs in the background, where neither a request nor the connections that requests share can be

@@ -1,7 +1,7 @@
 //! Moves work off tokio's threads.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use bowyer_core::{Error as ModelError, Hooks};
 use tokio::runtime::{Builder, Runtime};
@@ -37,6 +37,11 @@ pub(crate) fn background() -> &'static Runtime {
         runtime.expect("the system can start threads")
     });
     &RUNTIME
+}
+
+/// Locks a mutex whose contents stay valid if a thread panics while it holds them.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Stops the jobs that were given these hooks when the future that started them is dropped.

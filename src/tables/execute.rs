@@ -19,9 +19,10 @@ use object_store::ObjectStore;
 use url::Url;
 
 use super::format::{Format, extensions};
-use super::held_writes::{HeldWrites, lock};
+use super::held_writes::HeldWrites;
 use super::location::{Location, check_writable};
 use super::stores::{access_error, find_or_connect};
+use crate::threads::lock;
 
 /// Plans one of DataFusion's own statements.
 pub async fn plan(ctx: &SessionContext, mut statement: Statement) -> Result<LogicalPlan> {

@@ -5,7 +5,7 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -16,6 +16,8 @@ use object_store::{
     CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
+
+use crate::threads::lock;
 
 /// Starts the name of a file that lists, one path a line, the files that scans must not read yet.
 pub(super) const UNFINISHED_PREFIX: &str = "_unfinished_";
@@ -190,8 +192,4 @@ impl Drop for OpenUpload {
 
 fn upload_ended() -> object_store::Error {
     object_store::Error::Generic { store: "HeldWrites", source: "the upload has already ended".into() }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

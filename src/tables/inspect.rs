@@ -14,10 +14,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStore};
 
 use super::format::{Format, compression, literal};
-use super::held_writes::lock;
 use super::libsvm::LibsvmFormat;
 use super::listing::File;
 use super::{csv, footers};
+use crate::threads::lock;
 
 /// The `OPTIONS` of `CREATE EXTERNAL TABLE`, with keys such as `format.delimiter`.
 pub(super) type Options = HashMap<String, String>;

@@ -188,3 +188,13 @@ fn the_report_shows_effects_and_keeps_names_as_text() {
     let (high, low) = (xs[0], xs[xs.len() - 1]);
     assert!(xs.iter().any(|x| ((x - low) / (high - low) - 0.25).abs() < 0.01), "{xs:?}");
 }
+
+#[test]
+fn the_report_on_factors_ranks_each_features_values() {
+    let shops = StringArray::from_iter_values((0..300).map(|row| ["<low>", "mid", "high"][row % 3]));
+    let batch = batch!["shop" => shops, "label" => doubles((0..300).map(|row| f64::from(row % 3) + 0.5))];
+    let page = fit(&batch, &options![model_type = "fm", epochs = 10]).to_html("m").unwrap();
+    let places =
+        ["high", "mid", "&lt;low&gt;"].map(|value| page.find(&format!("<title>{value}</title>")).unwrap());
+    assert!(places.is_sorted(), "{places:?}");
+}

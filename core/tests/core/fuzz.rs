@@ -72,15 +72,18 @@ fn other_trainers_files() {
 fn our_own_files_with_a_right_length_and_checksum() {
     let maps = sparse_column((0..200).map(|row| vec![(row % 3, row as f64)]));
     let rows = with_column(&mixed_table(200, 2, 1), "m", maps);
-    let file =
-        fit(&rows, &options![n_estimators = 2, max_depth = 3, max_bin = 4, max_categories = 3]).to_bytes();
-    let seal = |contents: Vec<u8>| {
-        let (length, checksum) = (contents.len() as u64, crc32fast::hash(&contents));
-        [&file[..12], &length.to_le_bytes(), &checksum.to_le_bytes(), &contents].concat()
-    };
-    let loaded =
-        Vec::from_iter(mutants(&file[24..], 5000).map(|mutant| loads(&seal(mutant), &rows.slice(0, 20))));
-    assert!(loaded.contains(&true) && loaded.contains(&false));
+    for options in
+        [options![n_estimators = 2, max_depth = 3], options![model_type = "fm", epochs = 2, rank = 2]]
+    {
+        let file = fit(&rows, &options.with("max_bin", 4).with("max_categories", 3)).to_bytes();
+        let seal = |contents: Vec<u8>| {
+            let (length, checksum) = (contents.len() as u64, crc32fast::hash(&contents));
+            [&file[..12], &length.to_le_bytes(), &checksum.to_le_bytes(), &contents].concat()
+        };
+        let loaded =
+            Vec::from_iter(mutants(&file[24..], 5000).map(|mutant| loads(&seal(mutant), &rows.slice(0, 20))));
+        assert!(loaded.contains(&true) && loaded.contains(&false));
+    }
 }
 
 /// Keeps each command and its reply, encoded.

@@ -6,11 +6,19 @@ use super::charts::{self, MAX_SERIES, Series, number};
 use crate::encode::Binning;
 use crate::model::{Model, Rule};
 
-const SHOWN_FEATURES: usize = 6;
+pub(super) const SHOWN_FEATURES: usize = 6;
 const SHOWN_CATEGORIES: usize = 12;
 /// A set of probed bins is one `u64`.
 const MAX_PROBES: usize = 64;
-const SIZE: (f64, f64) = (340.0, 200.0);
+pub(super) const SIZE: (f64, f64) = (340.0, 200.0);
+
+/// Sorts effects from the highest down, and drops the middle of too many.
+pub(super) fn keep_extremes<T>(effects: &mut Vec<(f64, T)>) {
+    effects.sort_by(|a, b| b.0.total_cmp(&a.0));
+    if effects.len() > SHOWN_CATEGORIES {
+        effects.drain(SHOWN_CATEGORIES / 2..effects.len() - SHOWN_CATEGORIES / 2);
+    }
+}
 
 impl Model {
     pub(super) fn effects(&self) -> Markup {
@@ -60,10 +68,7 @@ impl Model {
                 bins.truncate(MAX_PROBES);
                 let first = self.dependence(feature, &bins).swap_remove(0).values;
                 let mut ranked = Vec::from_iter(first.into_iter().zip(bins));
-                ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-                if ranked.len() > SHOWN_CATEGORIES {
-                    ranked.drain(SHOWN_CATEGORIES / 2..ranked.len() - SHOWN_CATEGORIES / 2);
-                }
+                keep_extremes(&mut ranked);
                 let bins = Vec::from_iter(ranked.into_iter().map(|(_, bin)| bin));
                 let labels =
                     Vec::from_iter(bins.iter().map(|&bin| crate::model::tables::bin_text(binning, bin)));

@@ -2,6 +2,7 @@
 
 mod charts;
 mod effects;
+mod weights;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::cast;
@@ -46,7 +47,7 @@ impl Model {
                     dl.tiles { @for (field, value) in tiles { div { dt { (field.name().replace('_', " ")) } dd { (value) } } } }
                     @for hint in listed("hint") { p.hint { (hint[2]) } }
                     div.wide { (self.learning_curves()?) (self.importance_bars()?) }
-                    (self.effects())
+                    @if self.machine().is_some() { (self.weights()?) } @else { (self.effects()) }
                     (self.trials_table()?)
                     div.narrow {
                         @for (heading, section) in sections {
@@ -114,7 +115,10 @@ impl Model {
                         }
                     }
                 }
-                p.note { "Each feature's share of the gain of all splits." }
+                p.note {
+                    "Each feature's share of "
+                    @if self.machine().is_some() { "the raw score's variance." } @else { "the gain of all splits." }
+                }
             }
         })
     }
