@@ -127,7 +127,9 @@ def traffic(bench: Bench, work: Workload, rounds: int, counts: list[int]) -> Non
     print("|---|---|---|---|---|")
     for count in counts:
         short, long = (totals(bench, work, length, count, model) for length, model in models.items())
-        trips, sent, received, *others = ((more - less) / rounds for less, more in zip(short, long))
+        trips, sent, received, *others = (
+            (more - less) / rounds for less, more in zip(short, long, strict=True)
+        )
         sizes = " | ".join(f"{size / 1e6:.3f} MB" for size in (sent, received, max(others)))
         print(f"| {count} | {trips:.1f} | {sizes} |", flush=True)
     print("Every model has the same bytes as that of one process.")

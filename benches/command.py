@@ -56,12 +56,14 @@ class Bowyer:
                 seconds, int(usage.read()) * 1024 / 1e6, [json.loads(x) for x in output.splitlines()]
             )
 
-    def train(self, file: Path, options: dict[str, Any], vector_path: str = "") -> Outcome:
-        """Makes the model `m`."""
+    @staticmethod
+    def create(file: Path, options: dict[str, Any]) -> str:
+        """The statement that makes the model `m`."""
         listed = ", ".join(f"{name} = {literal(value)}" for name, value in options.items())
-        return self.run(
-            f"CREATE OR REPLACE MODEL m OPTIONS ({listed}) AS SELECT * FROM {literal(file)}", vector_path
-        )
+        return f"CREATE OR REPLACE MODEL m OPTIONS ({listed}) AS SELECT * FROM {literal(file)}"
+
+    def train(self, file: Path, options: dict[str, Any], vector_path: str = "") -> Outcome:
+        return self.run(self.create(file, options), vector_path)
 
     def loss(self, file: Path) -> float:
         """The first metric of the model `m`."""

@@ -36,7 +36,8 @@ TABLES: dict[str, tuple[str, str, str, list[str], int]] = {
     "covertype": ("covertype_100k", "label", SOFTMAX, [], 50_000),
     "higgs": ("higgs_lgbm_train", "label", BINARY, [], 100_000),
     "letter": ("letter", "lettr", SOFTMAX, [], 100_000),
-    "kddcup": ("kddcup99_10pct", "label", SOFTMAX, [], 20_000),
+    # With its strings and its many classes, CatBoost takes too long.
+    "kddcup": ("kddcup99_10pct", "label", SOFTMAX, ["protocol_type", "service", "flag"], 20_000),
 }
 
 

@@ -3,6 +3,7 @@
 import importlib
 import json
 import resource
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -119,10 +120,10 @@ def lightgbm(module: Any, work: Workload, rows: Rows, threads: int, quantized: b
 
 
 PEERS: dict[str, Callable[[Any, Workload, Rows, int], Predictor]] = {
-    "xgboost": xgboost,
-    "lightgbm": lightgbm,
     "lightgbm-quantized": lambda module, work, rows, threads: lightgbm(module, work, rows, threads, True),
     "hessboost": hessboost,
+    "xgboost": xgboost,
+    "lightgbm": lightgbm,
 }
 
 
@@ -161,18 +162,22 @@ def loss(work: Workload, rows: Rows, predicted: Floats) -> float:
     return float(losses[work.objective]())
 
 
-def measure(peer: str, work: Workload, folder: Path, threads: int) -> dict[str, float]:
+def measure(peer: str, work: Workload, folder: Path, threads: int, limit: float) -> dict[str, float]:
+    """The process is ended if training takes more than `limit` seconds, unless that is 0."""
     train, test = work.files(folder)
     module = importlib.import_module(peer.split("-")[0])
     pa.set_cpu_count(threads)
+    signal.setitimer(signal.ITIMER_REAL, limit)
     start = time.perf_counter()
     rows = read(train)
     predict = PEERS[peer](module, work, rows, threads)
     seconds = time.perf_counter() - start
+    signal.setitimer(signal.ITIMER_REAL, 0)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
     held = read(test, like=rows.x)
     return {"seconds": seconds, "loss": loss(work, held, predict(held.x)), "peak_mb": peak_mb}
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], WORKLOADS[sys.argv[2]], Path(sys.argv[3]), int(sys.argv[4]))))
+    name, workload, where, cores, most_seconds = sys.argv[1:]
+    print(json.dumps(measure(name, WORKLOADS[workload], Path(where), int(cores), float(most_seconds))))

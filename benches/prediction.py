@@ -43,13 +43,14 @@ def seconds(work: Callable[[], object]) -> float:
 
 def xgboost_row_seconds(booster: xgboost.Booster, matrix: Any) -> float:
     """Through the C interface, on one thread, since the Python wrapper costs more than the prediction."""
-    booster.set_param("nthread", 1)
+    booster.set_param({"nthread": 1})
     rows = [np.ascontiguousarray(matrix[row : row + 1]) for row in range(SINGLE_ROWS)]
     described = [json.dumps(row.__array_interface__).encode() for row in rows]
     settings = {"type": 1, "training": False, "iteration_begin": 0, "iteration_end": 0, "missing": np.nan}
     config = json.dumps(settings | {"strict_shape": False, "cache_id": 0}).encode()
     outputs = [ctypes.byref(ctypes.c_uint64()) for _ in range(3)]
-    predict = functools.partial(xgboost.core._LIB.XGBoosterPredictFromDense, booster.handle)
+    library = vars(xgboost.core)["_LIB"]
+    predict = functools.partial(library.XGBoosterPredictFromDense, booster.handle)
     assert predict(described[0], config, None, *outputs) == 0
     return seconds(lambda: [predict(row, config, None, *outputs) for row in described]) / SINGLE_ROWS
 

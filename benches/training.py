@@ -10,10 +10,11 @@ from peers import PEERS
 from workloads import WORKLOADS
 
 
-def run_peer(peer: str, workload: str, bowyer: Bowyer) -> dict[str, float] | None:
-    """In a process of its own. `None` if the peer cannot do the work."""
+def run_peer(peer: str, workload: str, bowyer: Bowyer, limit: float) -> dict[str, float] | None:
+    """In a process of its own. `None` if the peer cannot do the work, or not within `limit` seconds."""
     script = [sys.executable, str(Path(__file__).with_name("peers.py")), peer, workload]
-    done = subprocess.run([*script, str(bowyer.folder), str(bowyer.threads)], capture_output=True, text=True)
+    command = [*script, str(bowyer.folder), str(bowyer.threads), str(limit)]
+    done = subprocess.run(command, capture_output=True, text=True)
     report = (done.stderr if done.returncode else done.stdout).splitlines()[-1:]
     print(workload, peer, *report, file=sys.stderr)
     return None if done.returncode else json.loads(report[0])
@@ -22,7 +23,11 @@ def run_peer(peer: str, workload: str, bowyer: Bowyer) -> dict[str, float] | Non
 def compare(name: str, bowyer: Bowyer, peers: list[str]) -> str:
     work = WORKLOADS[name]
     train, test = work.files(bowyer.folder)
-    results = {peer: result for peer in peers if (result := run_peer(peer, name, bowyer))}
+    results: dict[str, dict[str, float]] = {}
+    for peer in peers:
+        least = min((result["seconds"] for result in results.values()), default=0)
+        if result := run_peer(peer, name, bowyer, least):
+            results[peer] = result
     peer, best = min(results.items(), key=lambda entry: entry[1]["seconds"])
     options = work.options() | {"n_estimators": work.rounds}
     exact, avx2 = bowyer.train(train, options | {"split_sample": 1}), bowyer.train(train, options, "avx2")

@@ -32,7 +32,9 @@ def random_search(objective: str, files: tuple[Path, Path], threads: int) -> tup
     data = xgboost.QuantileDMatrix(train.x, train.y, max_bin=255, enable_categorical=True)
     validation = xgboost.QuantileDMatrix(held.x, held.y, max_bin=255, enable_categorical=True, ref=data)
     for _ in range(TRIALS):
-        options: dict[str, Any] = {name: np.exp(rng.uniform(*np.log(ends))) for name, ends in LOG_RANGES.items()}
+        options: dict[str, Any] = {
+            name: np.exp(rng.uniform(*np.log(ends))) for name, ends in LOG_RANGES.items()
+        }
         options |= {"objective": objective, "max_bin": 255, "nthread": threads, "verbosity": 0}
         options |= {"max_depth": rng.integers(DEPTHS[0], DEPTHS[1] + 1)}
         options |= {"booster": "dart"} | DART if rng.random() < 0.5 else {}
@@ -59,7 +61,8 @@ def compare(name: str, bowyer: Bowyer) -> str:
         search = bowyer.train(both, fixed | spaces | DART | {"num_trials": TRIALS})
         left = len(list(Path(os.environ.pop("TMPDIR")).iterdir()))
     cells = [
-        f"{name} | {their_loss:.4f} | {bowyer.loss(files[1]):.4f} | {their_seconds:.1f} | {search.seconds:.1f}",
+        f"{name} | {their_loss:.4f} | {bowyer.loss(files[1]):.4f}",
+        f"{their_seconds:.1f} | {search.seconds:.1f}",
         f"{their_seconds / search.seconds:.1f}x | {search.peak_mb / one.peak_mb:.2f}x | {left}",
     ]
     return f"| {' | '.join(cells)} |"
@@ -69,7 +72,9 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("workloads", nargs="*", default=["flights", "dart"], help=", ".join(WORKLOADS))
     given = arguments.parse_args()
-    print("| Rows of | XGBoost's loss | Bowyer's | Its s | Bowyer s | Ratio | Memory to one fit | Files left |")
+    print(
+        "| Rows of | XGBoost's loss | Bowyer's | Its s | Bowyer s | Ratio | Memory to one fit | Files left |"
+    )
     print("|---|---|---|---|---|---|---|---|")
     for name in given.workloads:
         print(compare(name, Bowyer(given.binary, given.folder, given.threads)), flush=True)

@@ -24,6 +24,7 @@ mod model_store;
 #[cfg(feature = "cli")]
 mod s3;
 mod scratch;
+mod sharing;
 mod slt;
 mod support;
 mod tables;

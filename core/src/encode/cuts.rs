@@ -150,7 +150,8 @@ impl Cuts {
                 let converted =
                     (scale != own_scale).then(|| narrowed(&rescaled(doubled, *own_scale, *scale)));
                 let unit = power_of_ten(*scale).recip() as f32;
-                let rounded = |x: i64| if x == MISSING { f32::NAN } else { x as f32 * unit };
+                let rounded =
+                    |x: i64| std::hint::select_unpredictable(x == MISSING, f32::NAN, x as f32 * unit);
                 self.guess_and_check(
                     digests,
                     converted.as_ref().unwrap_or(&self.integers),

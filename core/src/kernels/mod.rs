@@ -15,8 +15,8 @@ mod strips;
 mod walk;
 
 pub(crate) use bins::{Bins, STRIP, Test};
-pub(crate) use lanes::{LANES, Lanes, Total, Totals, fetch};
 pub(crate) use descent::Descent;
+pub(crate) use lanes::{LANES, Lanes, Total, Totals, fetch};
 pub(crate) use rows::{MAX_BLOCK_ROWS, RowOrder, Rows};
 pub(crate) use search::SearchTable;
 pub(crate) use select::Selection;

@@ -24,7 +24,7 @@ use keys::{KeyPart, PARTS, part_of};
 pub(crate) use labels::LabelSummary;
 use roles::Read;
 pub(crate) use roles::{Role, Roles, slices};
-use sample::RowSample;
+use sample::Sampler;
 pub use summary::{Census, Encoding, Summary};
 
 use crate::dataset::DatasetBuilder;
@@ -43,7 +43,7 @@ pub struct Survey {
     /// By input; empty unless it is sparse.
     keys: Vec<Vec<Mutex<KeyPart>>>,
     labels: Mutex<LabelSummary>,
-    sample: Mutex<RowSample>,
+    sample: Sampler,
     census: Mutex<Census>,
     training_rows: AtomicU64,
     /// Category counts grow with the data, so a refusal is an error.
@@ -67,7 +67,7 @@ impl Survey {
             training_rows: AtomicU64::new(0),
             inputs: roles.inputs.iter().map(|input| Mutex::new(InputSummary::new(input))).collect(),
             labels: Mutex::default(),
-            sample: Mutex::new(RowSample::new(&roles.inputs, params.max_bin())),
+            sample: Sampler::new(&roles.inputs, params.max_bin()),
             census: Mutex::default(),
             counts_memory: Mutex::new((0, memory.nothing())),
             sample_memory: Mutex::new(memory.nothing()),
@@ -108,9 +108,8 @@ impl Survey {
             for (input, entries) in inputs.zip(&sparse) {
                 grown += self.add_keys(input, entries)?;
             }
-            let mut sample = lock(&self.sample);
-            sample.add(&hashes, &cells, &sparse);
-            lock(&self.sample_memory).try_resize(sample.heap_bytes());
+            let bytes = self.sample.add(&hashes, &cells, &sparse);
+            lock(&self.sample_memory).try_resize(bytes);
         }
         lock(&self.labels).add(&self.roles, batch)?;
         lock(&self.census).count(&hashes, entries);
@@ -168,7 +167,7 @@ impl Survey {
             keys: self.keys.into_iter().map(|parts| parts.into_iter().map(unwrap_lock).collect()).collect(),
             training_rows: self.training_rows.into_inner(),
             labels: unwrap_lock(self.labels),
-            sample: unwrap_lock(self.sample).compacted(),
+            sample: self.sample.finish(),
             census: unwrap_lock(self.census),
         }
     }

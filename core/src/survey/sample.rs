@@ -1,20 +1,35 @@
 //! The distinct rows with the smallest hashes, and how often each occurs: a random sample that is
-//! the same in whatever order the rows come.
+//! the same in whatever order the rows come. It is drawn in parts, so that threads can share the work.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use arrow::datatypes::i256;
 use hashbrown::HashMap;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::features::LargeValues;
-use crate::encode::{Cells, Entries, Input, Kind, MISSING};
+use crate::encode::{Cells, Entries, Input, Kind, MISSING, Numbers};
+use crate::sync::{lock, unwrap_lock};
+
+const PARTS: usize = 8;
 
 /// A row's keys and values in one sparse column.
 type SparseRow = Box<[(i64, f64)]>;
 
+/// A sample that many threads may add to.
+pub(super) struct Sampler(Vec<Mutex<Part>>);
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct RowSample {
+    parts: Vec<Part>,
+    large: LargeValues,
+}
+
+/// Of the rows whose hashes agree in a few bits.
+#[derive(Serialize, Deserialize)]
+struct Part {
     /// Each kept hash's place in `counts` and in the columns.
     places: HashMap<u64, u32>,
     counts: Vec<u64>,
@@ -28,8 +43,32 @@ pub(super) struct RowSample {
     max_bin: usize,
 }
 
-impl RowSample {
+impl Sampler {
     pub fn new(inputs: &[Input], max_bin: usize) -> Self {
+        Self((0..PARTS).map(|_| Mutex::new(Part::new(inputs, max_bin))).collect())
+    }
+
+    /// Returns the bytes that the sample takes.
+    pub fn add(&self, hashes: &[u64], inputs: &[Option<Vec<Cells>>], sparse: &[Entries]) -> usize {
+        let ceiling = self.0.iter().map(|part| part.try_lock().map_or(u64::MAX, |part| part.ceiling)).max();
+        let mut dealt = [const { Vec::new() }; PARTS];
+        for (row, &hash) in hashes.iter().enumerate().filter(|(_, hash)| Some(**hash) <= ceiling) {
+            dealt[usize::from((hash >> 24) as u8) % PARTS].push((row, hash, 1));
+        }
+        self.0.iter().zip(dealt).map(|(part, rows)| lock(part).add(rows, inputs, sparse)).sum()
+    }
+
+    pub fn finish(self) -> RowSample {
+        let (mut parts, mut large) =
+            (Vec::from_iter(self.0.into_iter().map(unwrap_lock)), LargeValues::default());
+        parts.par_iter_mut().for_each(Part::compact);
+        parts.iter_mut().for_each(|part| large.merge(std::mem::take(&mut part.large)));
+        RowSample { parts, large }
+    }
+}
+
+impl Part {
+    fn new(inputs: &[Input], max_bin: usize) -> Self {
         let (places, counts, large) = Default::default();
         let sparse = (0..inputs.len()).filter(|&number| matches!(inputs[number].kind, Kind::Sparse { .. }));
         let sparse = sparse.map(|number| (number, Vec::new())).collect();
@@ -48,23 +87,30 @@ impl RowSample {
     fn size(&self) -> usize {
         let features = self.columns.iter().map(Vec::len).sum::<usize>() + 128 * self.sparse.len();
         let bins = self.max_bin.clamp(256, 2048);
-        ((2 << 20) / features.max(1)).clamp(32 * bins, 128 * bins)
+        ((2 << 20) / features.max(1)).clamp(32 * bins, 128 * bins) / PARTS
     }
 
-    pub fn heap_bytes(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         let cells: usize = self.columns.iter().flatten().map(Vec::capacity).sum();
         let entries: usize = self.sparse.values().flatten().map(|row| row.len() + 1).sum();
         (cells + 2 * entries + self.counts.capacity()) * 8 + self.places.allocation_size()
     }
 
-    pub fn add(&mut self, hashes: &[u64], inputs: &[Option<Vec<Cells>>], sparse: &[Entries]) {
+    fn add(
+        &mut self,
+        rows: Vec<(usize, u64, u64)>,
+        inputs: &[Option<Vec<Cells>>],
+        sparse: &[Entries],
+    ) -> usize {
         let known = self.counts.len();
-        let new_rows = self.admit(hashes.iter().map(|&hash| (hash, 1)));
+        let new_rows = self.admit(rows);
         for (columns, features) in self.columns.iter_mut().zip(inputs) {
             for (element, cells) in features.iter().flatten().enumerate() {
                 let Cells::Numbers(numbers) = cells else { continue };
                 column_of(columns, element, known).extend(new_rows.iter().map(|&row| numbers.digest(row)));
-                new_rows.iter().for_each(|&row| self.large.note(numbers, row));
+                if let Numbers::Exact { large: Some(_), .. } = numbers {
+                    new_rows.iter().for_each(|&row| self.large.note(numbers, row));
+                }
             }
         }
         for (rows, Entries { all, .. }) in self.sparse.values_mut().zip(sparse) {
@@ -78,12 +124,14 @@ impl RowSample {
         if self.counts.len() >= self.size() * 3 / 2 {
             self.compact();
         }
+        self.heap_bytes()
     }
 
-    pub fn merge(&mut self, other: Self) {
+    fn merge(&mut self, other: Self) {
         let known = self.counts.len();
         self.ceiling = self.ceiling.min(other.ceiling);
-        let new_rows = self.admit(other.hashes().into_iter().zip(other.counts));
+        let new_rows = self
+            .admit(other.hashes().into_iter().enumerate().map(|(row, hash)| (row, hash, other.counts[row])));
         for (columns, others) in self.columns.iter_mut().zip(other.columns) {
             for (element, other) in others.iter().enumerate() {
                 let digests = new_rows.iter().map(|&row| other.get(row).copied().unwrap_or(MISSING));
@@ -93,14 +141,14 @@ impl RowSample {
         for (rows, mut others) in self.sparse.values_mut().zip(other.sparse.into_values()) {
             rows.extend(new_rows.iter().map(|&row| std::mem::take(&mut others[row])));
         }
-        self.large.merge(other.large);
+
         self.compact();
     }
 
-    /// Counts rows, and returns those that are new to the sample.
-    fn admit(&mut self, rows: impl Iterator<Item = (u64, u64)>) -> Vec<usize> {
+    /// Takes each (row, hash, count), and returns those that are new to the sample.
+    fn admit(&mut self, rows: impl IntoIterator<Item = (usize, u64, u64)>) -> Vec<usize> {
         let mut new_rows = Vec::new();
-        for (row, (hash, count)) in rows.enumerate().filter(|(_, (hash, _))| *hash <= self.ceiling) {
+        for (row, hash, count) in rows.into_iter().filter(|&(_, hash, _)| hash <= self.ceiling) {
             let place = *self.places.entry(hash).or_insert_with(|| {
                 new_rows.push(row);
                 self.counts.push(0);
@@ -136,36 +184,38 @@ impl RowSample {
         }
     }
 
-    pub fn compacted(mut self) -> Self {
-        self.compact();
-        self
+    fn digests(&self, input: usize, element: usize) -> impl Iterator<Item = (i64, u64)> {
+        self.columns[input].get(element).into_iter().flatten().copied().zip(self.counts.iter().copied())
+    }
+}
+
+impl RowSample {
+    pub fn merge(&mut self, other: Self) {
+        self.parts.par_iter_mut().zip(other.parts).for_each(|(part, other)| part.merge(other));
+        self.large.merge(other.large);
     }
 
     /// How many rows the sample stands for, and a sparse input's (key, value, rows) by key.
     pub fn entries(&self, input: usize) -> (u64, Vec<(i64, f64, u64)>) {
-        let rows = self.sparse[&input].iter().zip(&self.counts);
+        let rows = self.parts.iter().flat_map(|part| part.sparse[&input].iter().zip(&part.counts));
         let mut entries = Vec::from_iter(
             rows.flat_map(|(row, &count)| row.iter().map(move |&(key, value)| (key, value, count))),
         );
-        entries.sort_unstable_by_key(|entry| entry.0);
-        (self.counts.iter().sum(), entries)
+        entries.par_sort_unstable_by_key(|entry| entry.0);
+        (self.parts.iter().flat_map(|part| &part.counts).sum(), entries)
     }
 
     /// Whether an integer input numbers `rows` rows: no value repeats, and they lie close together.
     pub fn counts_rows(&self, input: usize, rows: u64) -> bool {
-        let digests = self.columns[input].first().map_or(&[][..], Vec::as_slice);
-        let span = digests
-            .iter()
-            .max()
-            .zip(digests.iter().min())
-            .map_or(u64::MAX, |(most, least)| most.abs_diff(*least));
+        let digests = || self.parts.iter().flat_map(|part| part.digests(input, 0)).map(|(digest, _)| digest);
+        let span =
+            digests().max().zip(digests().min()).map_or(u64::MAX, |(most, least)| most.abs_diff(least));
         (rows / 2..4 * rows).contains(&span) && self.sorted(input, 0).iter().all(|value| value.1 == 1)
     }
 
     /// A feature's distinct values in order, with their counts.
     pub fn sorted(&self, input: usize, element: usize) -> Vec<(i256, u64)> {
-        let digests = self.columns[input].get(element).into_iter().flatten().copied();
-        self.large.sorted(digests.zip(self.counts.iter().copied()))
+        self.large.sorted(self.parts.iter().flat_map(|part| part.digests(input, element)))
     }
 }
 
