@@ -1,6 +1,6 @@
 """Trains myFM or xLearn at rank 8 from a Parquet file, and prints its times and test loss as JSON.
 
-    python benches/fm_peers.py TRAIN TEST THREADS
+python benches/fm_peers.py TRAIN TEST THREADS
 """
 
 import json

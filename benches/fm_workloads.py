@@ -36,7 +36,7 @@ def movielens() -> pd.DataFrame:
 
 
 def clicks(rng: np.random.Generator, rows: int) -> pa.Table:
-    """Long-tailed string ids in 20 fields. About one row in twenty is a click, drawn from a rank-4 machine."""
+    """Long-tailed string ids in 20 fields. Clicks are rare, and drawn from a rank-4 machine."""
     margin, total, columns = np.full(rows, -3.9), np.zeros((rows, 4)), {}
     for field, size in enumerate(CLICK_FIELDS):
         truth = np.random.default_rng(field)

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::error::refuse;
 use crate::fm::{FactorCommand, FactorReply, FactorShard};
 use crate::gbdt::{TreeCommand, TreeReply, TreeShard};
+use crate::kernels::roomy;
 use crate::{Dataset, Result};
 
 /// The carrier of commands to all the rows of a training set.
@@ -99,8 +100,16 @@ pub(crate) fn out_of_step<T>() -> Result<T> {
 }
 
 /// Plain values that travel as their bytes.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Packed<T>(pub Vec<T>);
+
+impl<T: Copy> Clone for Packed<T> {
+    fn clone(&self) -> Self {
+        let mut items = roomy(self.0.len());
+        items.extend_from_slice(&self.0);
+        Self(items)
+    }
+}
 
 impl<T: Copy + AddAssign> Packed<T> {
     pub fn add(&mut self, other: &Self) {

@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Categories, Vocabulary};
+use crate::kernels::roomy_filled;
 use crate::shards::Packed;
 
 /// The keys of a sparse column that a model knows, in their order there.
@@ -106,7 +107,7 @@ impl From<KeyList> for Keys {
         let numbered = (0..keys.len()).map(|position| (keys.key(position), position as u32));
         let greatest = numbered.clone().map(|(key, _)| key as u64).max().unwrap_or(0);
         keys.positions = if greatest < 8 * keys.len() as u64 {
-            let mut positions = vec![u32::MAX; greatest as usize + 1];
+            let mut positions = roomy_filled(u32::MAX, greatest as usize + 1);
             numbered.for_each(|(key, position)| positions[key as usize] = position);
             Positions::Direct(positions)
         } else {

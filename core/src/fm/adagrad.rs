@@ -15,6 +15,11 @@ use crate::random::derive;
 use crate::shards::{Packed, out_of_step};
 use crate::{Hooks, Result, Shards};
 
+/// Each id starts as if it had seen so many rows, so that its first steps are short.
+const FIRST_ROWS: f32 = 10.0;
+/// The square of a slope in those rows.
+const SLOPE_SQUARE: f32 = 0.1;
+
 /// What AdaGrad remembers between epochs.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Descent {
@@ -44,15 +49,15 @@ struct Owned<'a> {
 impl Descent {
     pub const ID_BYTES: usize = size_of::<Track>();
 
-    /// `noise` is a typical row's squared gradient. The rows that `anchor` was trained on count as
-    /// if this solver had seen them, so known ids move slowly.
+    /// `noise` is a typical row's squared gradient. An id that `anchor` knows takes steps in inverse
+    /// proportion to its rows there, so that new rows move it about as far as is their share.
     pub fn new(machine: &Machine, anchor: Option<&Machine>, noise: f32) -> Self {
-        let (linear, factors) = (10.0 as f32, 1.0 as f32);
         let track = |(id, &rows): (usize, &u32)| {
             let earlier = anchor.map_or(0.0, |anchor| anchor.rows.0[id] as f32);
+            let earlier = earlier * (1.0 + earlier / 4.0);
             Track {
-                weight: noise * (linear + earlier),
-                vector: noise * (factors + 0.1 * earlier),
+                weight: noise * (FIRST_ROWS + earlier),
+                vector: noise * (FIRST_ROWS * SLOPE_SQUARE + earlier),
                 share: 1.0 / rows.max(1) as f32,
             }
         };
@@ -74,13 +79,14 @@ impl Descent {
         for number in 0..count {
             hooks.check()?;
             let batch = Batch { salt: derive(seed, 0), count, number };
+            let idle = machine.idle_slopes();
             if let Some(shard) = shards.local() {
                 let Batcher { dealers, parts, .. } = shard.factors.deal(machine, batch)?;
                 let (shape, mut all) = self.own(machine);
                 let owned =
                     Vec::from_iter(parts.iter().map(|part| all.split_off(part.ids.end, part.places.end)));
                 parts.par_iter_mut().zip(owned).for_each(|(part, mut owned)| {
-                    part.with_sums(dealers, |sums, vectors| owned.step(shape, steps, sums, vectors));
+                    part.with_sums(dealers, |sums, vectors| owned.step(shape, &idle, steps, sums, vectors));
                 });
                 continue;
             }
@@ -88,7 +94,7 @@ impl Descent {
                 return out_of_step();
             };
             let (shape, mut all) = self.own(machine);
-            all.step(shape, steps, &gradients.ids.0, &gradients.vectors.0);
+            all.step(shape, &idle, steps, &gradients.ids.0, &gradients.vectors.0);
             changes = Changes::after(&gradients, machine);
         }
         Ok(())
@@ -115,45 +121,68 @@ impl Owned<'_> {
     }
 
     /// A penalty shrinks by division, which is stable however large it is.
-    fn step(&mut self, shape: &Shape, steps: Steps, sums: &[IdSums], vectors: &[Totals]) {
-        const AHEAD: usize = 12;
+    ///
+    /// What steps and is penalized as an id's weight is all that it adds to a row by itself: see
+    /// [`Machine::idle_slopes`]. Otherwise that part would drown the vector's gradient.
+    fn step(&mut self, shape: &Shape, idle: &[Lanes], steps: Steps, sums: &[IdSums], vectors: &[Totals]) {
+        const AHEAD: usize = 10;
         let (blocks, bias, per_factor) = (shape.blocks(), shape.bias(), 1.0 / shape.rank.max(1) as f32);
+        // Each factor of each offset moves the score of every row.
+        let offset_rate = steps.rate * per_factor / shape.views as f32;
+        let mut gradients = vec![Lanes::ZERO; blocks];
         vectorized(
             #[inline(always)]
             || {
                 for (slot, own) in sums.iter().enumerate() {
-                    let later = sums.get(slot + AHEAD).map_or(0, |sums| sums.id as usize - self.first_id);
-                    fetch(self.tracks, later);
-                    fetch(self.heads, later);
+                    let later =
+                        |by: usize| sums.get(slot + by).map_or(0, |sums| sums.id as usize - self.first_id);
+                    fetch(self.tracks, later(2 * AHEAD));
+                    fetch(self.heads, later(2 * AHEAD));
+                    let place = (self.heads[later(AHEAD)].place as usize).saturating_sub(self.first_place);
+                    (0..blocks.div_ceil(2)).for_each(|line| fetch(self.vectors, place + 2 * line));
+
                     let id = own.id as usize;
                     let (head, track) =
                         (&mut self.heads[id - self.first_id], &mut self.tracks[id - self.first_id]);
-                    let share = own.rows as f32 * track.share;
+                    let (share, linear) = (own.rows as f32 * track.share, own.linear.rounded() / ONE);
+                    // What the vector adds to a row by itself, before and after its step.
+                    let mut alone = [0.0; 2];
+                    if head.place > 0 {
+                        let vector = &mut self.vectors[head.place as usize - self.first_place..][..blocks];
+                        let view = shape.view_of(id);
+                        let square = if shape.is_open(view) { own.square.rounded() } else { 0.0 };
+                        for (block, gradient) in gradients.iter_mut().enumerate() {
+                            *gradient = (vectors[slot * blocks + block].rounded() - vector[block] * square)
+                                * (1.0 / ONE);
+                        }
+                        let idle = (shape.multiplies && id < bias).then(|| &idle[view * blocks..][..blocks]);
+                        if let Some(idle) = idle {
+                            alone[0] = Lanes::dot(vector, idle);
+                            gradients
+                                .iter_mut()
+                                .zip(idle)
+                                .for_each(|(gradient, &idle)| *gradient -= idle * linear);
+                        }
+                        track.vector += Lanes::dot(&gradients, &gradients) * per_factor;
+                        let (rate, penalty) = if id < bias {
+                            (steps.rate, steps.reg_factors * share)
+                        } else {
+                            (offset_rate, 0.0)
+                        };
+                        let step = rate / (track.vector.sqrt() + penalty * rate);
+                        for (lanes, &gradient) in vector.iter_mut().zip(&gradients) {
+                            *lanes -= (gradient + *lanes * penalty) * step;
+                        }
+                        if let Some(idle) = idle {
+                            alone[1] = Lanes::dot(vector, idle);
+                        }
+                    }
                     if id <= bias {
-                        let gradient = own.linear.rounded() / ONE;
-                        track.weight += gradient * gradient;
-                        let penalty = if id == bias { steps.reg_bias } else { steps.reg_linear };
-                        let inertia = track.weight.sqrt() / steps.weight_rate;
-                        head.weight -=
-                            (gradient + penalty * share * head.weight) / (inertia + penalty * share);
-                    }
-                    if head.place == 0 {
-                        continue;
-                    }
-                    let vector = &mut self.vectors[head.place as usize - self.first_place..][..blocks];
-                    let totals = &vectors[slot * blocks..][..blocks];
-                    let square = if shape.is_open(shape.view_of(id)) { own.square.rounded() } else { 0.0 };
-                    let mut size = Lanes::ZERO;
-                    for (&lanes, totals) in vector.iter().zip(totals) {
-                        let gradient = (totals.rounded() - lanes * square) * (1.0 / ONE);
-                        size += gradient * gradient;
-                    }
-                    track.vector += size.total() * per_factor;
-                    let penalty = if id < bias { steps.reg_factors * share } else { 0.0 };
-                    let step = 1.0 / (track.vector.sqrt() / steps.vector_rate + penalty);
-                    for (lanes, totals) in vector.iter_mut().zip(totals) {
-                        let gradient = (totals.rounded() - *lanes * square) * (1.0 / ONE);
-                        *lanes -= (gradient + *lanes * penalty) * step;
+                        track.weight += linear * linear;
+                        let penalty = share * if id == bias { steps.reg_bias } else { steps.reg_linear };
+                        let step = steps.rate / (track.weight.sqrt() + penalty * steps.rate);
+                        let weight = head.weight + alone[0];
+                        head.weight = weight - (linear + penalty * weight) * step - alone[1];
                     }
                 }
             },

@@ -14,7 +14,7 @@ use super::shard::Rows;
 use crate::Result;
 use crate::dataset::Block;
 use crate::encode::IdRows;
-use crate::kernels::{Lanes, Total, Totals, fetch, vectorized};
+use crate::kernels::{Lanes, Total, Totals, fetch, roomy_filled, vectorized};
 use crate::learn::{Holdout, for_each_chunk};
 use crate::memory::Reservation;
 use crate::model::{Machine, Scratch, Table};
@@ -192,6 +192,8 @@ pub(super) struct Part {
     views: usize,
     /// By id, its place in the sums. Between batches none has one, and the sums are all zero.
     slots: Vec<u32>,
+    /// Those of one dealer's entries.
+    found: Vec<u32>,
     sums: Vec<IdSums>,
     vectors: Vec<Totals>,
 }
@@ -390,11 +392,12 @@ impl Part {
                 let ids = parts.last().map_or(0, |last| last.ids.end)..id + 1;
                 parts.push(Self {
                     number: parts.len(),
-                    slots: vec![NO_SLOT; ids.len()],
+                    slots: roomy_filled(NO_SLOT, ids.len()),
                     ids,
                     places: places.clone(),
                     blocks,
                     views: machine.shape.views,
+                    found: Vec::new(),
                     sums: Vec::new(),
                     vectors: Vec::new(),
                 });
@@ -419,19 +422,23 @@ impl Part {
                 let mut count = 0;
                 for dealer in dealers {
                     let (dealt, slopes) = (&dealer.dealt[self.number][..], &dealer.scratch.slopes[..]);
-                    for (at, entry) in dealt.iter().enumerate() {
+                    self.found.resize(dealt.len(), 0);
+                    for (at, (entry, found)) in dealt.iter().zip(&mut self.found).enumerate() {
                         fetch(slots, dealt.get(at + AHEAD).map_or(0, |entry| entry.id as usize - first));
                         // No branch, since none could be predicted. A slot in use is below `count`.
                         let slot = &mut slots[entry.id as usize - first];
                         *slot = (*slot).min(count);
                         count += u32::from(*slot == count);
-                        let (slot, own) = (*slot as usize, &mut sums[*slot as usize]);
+                        *found = *slot;
+                        let own = &mut sums[*slot as usize];
                         (own.id, own.rows) = (entry.id, own.rows + 1);
                         own.linear.add(entry.gradient);
                         own.square.add(entry.gradient * entry.value);
+                    }
+                    for (entry, &slot) in dealt.iter().zip(&self.found) {
                         for block in 0..blocks {
                             let slope = slopes[entry.slope as usize + block * views];
-                            vectors[slot * blocks + block].add(slope * entry.gradient);
+                            vectors[slot as usize * blocks + block].add(slope * entry.gradient);
                         }
                     }
                 }

@@ -1,5 +1,9 @@
-//! Mean-field variational Bayes. It learns the noise, and a prior for each field and factor, so it
-//! has nothing to tune. An epoch gives each field one Newton step, eight factors at a time.
+//! Variational Bayes. It learns the noise, and a prior for each field and factor, so it has nothing
+//! to tune. An epoch gives each field one Newton step, eight factors at a time.
+//!
+//! Ids are taken to be independent of each other. That overstates how a slope varies with the rest
+//! of the score, which the data pins down, so that one term is left out. With it, test losses on
+//! ratings were 0.2% further from a Gibbs sampler's.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,6 +24,13 @@ type Block = [f64; SIZE];
 
 /// The most precision of the noise, as a multiple of the label's.
 const MAX_NOISE_PRECISION: f64 = 1e5;
+/// The precisions that a weight's and a factor's priors start from, and that of a change to a known id.
+const FIRST_PRECISIONS: [f64; 3] = [10.0, 20.0, 100.0];
+/// Each prior is learnt as if it had one more id, with this square.
+const PRIOR_SQUARE: f64 = 0.2;
+/// After the first epochs, steps are this much longer than Newton's, which halves the epochs needed.
+const OVERSHOOT: f64 = 1.6;
+const PLAIN_EPOCHS: usize = 3;
 
 /// What variational Bayes remembers between epochs, beside the means in the machine.
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,6 +48,8 @@ pub(super) struct Posterior {
 pub(super) struct Sweep<'a> {
     /// Each field's ids.
     pub fields: &'a [Range<usize>],
+    /// Counted from 1.
+    pub epoch: usize,
     pub is_regression: bool,
     pub mean_weight: f64,
     pub hooks: &'a Hooks,
@@ -53,9 +66,8 @@ struct Solved {
 
 impl Posterior {
     pub fn new(machine: &Machine, anchor: Option<Machine>, fields: usize) -> Self {
-        let block =
-            |weight: f64, factor: f64| std::array::from_fn(|at| if at == 0 { weight } else { factor });
-        let priors = [block(10.0, 30.0), [100.0; SIZE]];
+        let [weight, factor, change] = FIRST_PRECISIONS;
+        let priors = [std::array::from_fn(|at| if at == 0 { weight } else { factor }), [change; SIZE]];
         Self {
             variances: Packed(vec![Lanes::ZERO; machine.table.vectors.0.len()]),
             precisions: vec![vec![priors; machine.shape.blocks()]; fields],
@@ -70,7 +82,7 @@ impl Posterior {
         let view = |field: usize| shape.view_of(sweep.fields[field].start);
         let mut order = Vec::from_iter(all.clone());
         order.sort_by_key(|&field| view(field));
-        let (mut error, mut doubt) = (0.0, 0.0);
+        let (mut error, mut curvature, mut doubt) = (0.0, 0.0, 0.0);
         for lanes in 0..shape.blocks() {
             if lanes > 0 {
                 Request::Load(machine.clone(), sweep.mean_weight).send(shards)?;
@@ -93,6 +105,7 @@ impl Posterior {
                     };
                     let solved = self.solve_field(machine, sweep, (field, lanes), &sums);
                     error = sums.iter().map(|sums| real(sums.error)).sum();
+                    curvature = sums.iter().map(|sums| real(sums.hessian)).sum();
                     let weights_count = if lanes == 0 { 1.0 } else { 0.0 };
                     doubt += solved.iter().map(|id| weights_count * id.doubt[0] + id.doubt[1]).sum::<f64>();
                     update = Some(self.adopt(machine, sweep.fields[field].clone(), (field, lanes), &solved));
@@ -103,6 +116,10 @@ impl Posterior {
         if sweep.is_regression {
             let rows = f64::from(machine.rows.0[shape.bias()]);
             self.noise_precision = ((rows + 1.0) / (error + doubt + 1e-3)).min(MAX_NOISE_PRECISION);
+        } else if self.anchor.is_none() {
+            // Averaging a chance over the doubt in its score is much like shrinking that score (MacKay, 1992).
+            let variance = (doubt / f64::max(curvature, 1e-9)).min(100.0);
+            machine.scale = (1.0 + std::f64::consts::FRAC_PI_8 * variance).sqrt().recip() as f32;
         }
         Ok(())
     }
@@ -128,7 +145,7 @@ impl Posterior {
                 return Solved { means, ..Solved::default() };
             }
             let prior = (&center, &self.precisions[field][lanes][prior]);
-            solve(sums, means, prior, free(machine, id, lanes), self.noise_precision, sweep.is_regression)
+            solve(sums, means, prior, free(machine, id, lanes), self.noise_precision, sweep)
         };
         sweep.fields[field].clone().into_par_iter().zip(sums).with_min_len(256).map(solve_id).collect()
     }
@@ -187,11 +204,9 @@ impl Posterior {
                 *variances += solved.variances[at];
             }
         }
-        let (a, b, haste) = (1.0, 1.0, 0.0);
         let precisions = self.precisions[field][lanes].iter_mut().flatten();
         for (precision, [count, squares, variances]) in precisions.zip(sums.into_iter().flatten()) {
-            *precision =
-                (a + count - haste * *precision * variances) / (b + squares + (1.0 - haste) * variances);
+            *precision = (1.0 + count) / (PRIOR_SQUARE + squares + variances);
         }
     }
 }
@@ -219,7 +234,7 @@ fn solve(
     (center, precisions): (&Block, &Block),
     free: usize,
     noise_precision: f64,
-    is_regression: bool,
+    sweep: &Sweep,
 ) -> Solved {
     let (mut hessian, mut gradient, mut spreads) = ([[0.0; SIZE]; SIZE], [0.0; SIZE], [0.0; SIZE]);
     (hessian[0][0], gradient[0]) = (real(sums.hessian), real(sums.gradient));
@@ -235,42 +250,46 @@ fn solve(
         hessian[at][at] += spreads[at];
     }
 
-    let (mut solved, mut system, mut step) = (Solved { means, ..Solved::default() }, hessian, [0.0; SIZE]);
+    let (mut solved, mut system) = (Solved { means, ..Solved::default() }, hessian);
     for at in 0..free {
         let prior = precisions[at] / noise_precision;
-        solved.variances[at] = 1.0 / (noise_precision * (hessian[at][at] + prior));
-        // The product of two ids' variances turns up in the sums of both.
-        solved.doubt[at.min(1)] += solved.variances[at] * (hessian[at][at] - spreads[at] / 2.0);
         // The sums are rounded, and a little damping keeps the system positive.
         system[at][at] = hessian[at][at] * (1.0 + 1e-5) + prior;
-        step[at] = gradient[at] + prior * (means[at] - center[at]);
+        gradient[at] += prior * (means[at] - center[at]);
     }
-    eliminate(&mut system, &mut step, free);
+    invert(&mut system, free);
+    let mut step = [0.0; SIZE];
+    for at in 0..free {
+        step[at] = dot(&system[at][..free], &gradient);
+        solved.variances[at] = system[at][at].max(1e-30) / noise_precision;
+        // The product of two ids' variances turns up in the sums of both.
+        solved.doubt[at.min(1)] += solved.variances[at] * (hessian[at][at] - spreads[at] / 2.0);
+    }
 
-    // The log loss is a parabola only nearby, so a step may move the id's scores by about 1.
-    let mut length = 1.0;
-    if !is_regression {
-        let moved = |row: &Block| row.iter().zip(&step).map(|(hessian, step)| hessian * step).sum::<f64>();
-        let squares: f64 = hessian.iter().zip(&step).map(|(row, step)| moved(row) * step).sum();
-        length = (squares / hessian[0][0].max(1e-12)).max(step[0] * step[0] / 4.0).max(1.0).sqrt();
+    let mut length = if sweep.epoch > PLAIN_EPOCHS { OVERSHOOT } else { 1.0 };
+    if !sweep.is_regression {
+        // The log loss is a parabola only nearby, so a step may move the id's scores by about 1.
+        let squares: f64 = hessian.iter().zip(&step).map(|(row, own)| dot(row, &step) * own).sum();
+        length = length.min((squares / hessian[0][0].max(1e-12)).max(step[0] * step[0] / 4.0).sqrt().recip());
     }
-    solved.means.iter_mut().zip(step).for_each(|(mean, step)| *mean -= step / length);
+    solved.means.iter_mut().zip(step).for_each(|(mean, step)| *mean -= step * length);
     solved
 }
 
-/// Solves the first `size` equations of a positive definite system, in place of `right`.
-fn eliminate(system: &mut [Block; SIZE], right: &mut Block, size: usize) {
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+/// Inverts the first `size` rows and columns of a positive definite matrix, by Gauss and Jordan's method.
+fn invert(matrix: &mut [Block; SIZE], size: usize) {
     for pivot in 0..size {
-        let (top, inverse) = (system[pivot], 1.0 / system[pivot][pivot]);
-        system[pivot][pivot] = inverse;
-        for row in pivot + 1..size {
-            let times = system[row][pivot] * inverse;
-            system[row].iter_mut().zip(top).for_each(|(entry, top)| *entry -= times * top);
-            right[row] -= times * right[pivot];
+        let inverse = 1.0 / std::mem::replace(&mut matrix[pivot][pivot], 1.0);
+        let scaled = matrix[pivot].map(|entry| entry * inverse);
+        for row in &mut matrix[..size] {
+            let times = row[pivot];
+            row.iter_mut().zip(scaled).for_each(|(entry, scaled)| *entry -= times * scaled);
+            row[pivot] = -times * inverse;
         }
-    }
-    for row in (0..size).rev() {
-        let known: f64 = (row + 1..size).map(|column| system[row][column] * right[column]).sum();
-        right[row] = (right[row] - known) * system[row][row];
+        matrix[pivot] = scaled;
     }
 }

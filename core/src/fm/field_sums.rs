@@ -21,7 +21,7 @@ use crate::objective::Gradient;
 use crate::shards::Packed;
 use crate::{Dataset, Result};
 
-/// What is believed of one block of an id's vector: each factor is normal, apart from all others.
+/// What is believed of one block of a vector, or of a sum of vectors.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Belief {
@@ -57,7 +57,7 @@ pub(crate) struct FieldSums {
     pub(super) slopes: Totals,
     /// Of `h` times the slope's variance.
     pub(super) variances: Totals,
-    /// Of `g m`, and of `h` times the slope's covariance with the rest of the score.
+    /// Of `g m`.
     pub(super) gradients: Totals,
     pub(super) gradient: Total,
     pub(super) hessian: Total,
@@ -75,18 +75,11 @@ impl AddAssign for FieldSums {
     }
 }
 
-/// Sums over some of a row's ids: of their means, their variances, and the products of the two.
-#[derive(Clone, Copy, Default)]
-struct Outside {
-    mean: Lanes,
-    variance: Lanes,
-    product: Lanes,
-}
-
 #[derive(Default)]
 struct BlockState {
     scores: Vec<f32>,
-    outside: Vec<Outside>,
+    /// By row, the sum over the fields that are outside.
+    outside: Vec<Belief>,
 }
 
 pub(super) struct FieldSummer {
@@ -110,7 +103,7 @@ impl FieldSummer {
         let summer = match place {
             Some(summer) => summer,
             None => {
-                let bytes = data.rows() * (size_of::<Outside>() + size_of::<f32>())
+                let bytes = data.rows() * (size_of::<Belief>() + size_of::<f32>())
                     + variances.len() * size_of::<Belief>();
                 place.insert(Self {
                     _reservation: data.memory().reserve(bytes, "the rows' moments for solver = 'vb'")?,
@@ -126,7 +119,7 @@ impl FieldSummer {
         summer.blocks.par_iter_mut().zip(data.blocks()).for_each(|(state, block)| {
             machine.scores(&block.ids, &block.margins, &mut state.scores, &mut Scratch::default());
             state.outside.clear();
-            state.outside.resize(block.rows(), Outside::default());
+            state.outside.resize(block.rows(), Belief::default());
         });
         Ok(())
     }
@@ -193,13 +186,14 @@ impl Pass<'_> {
     }
 
     fn advance(&self, block: &Block, state: &mut BlockState, rows: Range<usize>) {
-        let (ids, scores, outside) =
+        let (ids, scores, kept) =
             (self.ids(block, rows.clone()), &mut state.scores[rows.clone()], &mut state.outside[rows]);
         vectorized(
             #[inline(always)]
             || {
-                for ((ids, score), kept) in ids.chunks_exact(self.width).zip(scores).zip(outside) {
-                    let mut outside = *kept;
+                for (row, (ids, score)) in ids.chunks_exact(self.width).zip(scores).enumerate() {
+                    fetch(kept, row + 32);
+                    let mut outside = kept[row];
                     if let Some((field, first, moves)) = &self.moves {
                         let (weight, vector) = moves[ids[*field] as usize - first];
                         *score += self.scale * (weight + (vector * outside.mean).total());
@@ -208,21 +202,19 @@ impl Pass<'_> {
                         let Belief { mean, variance } = self.beliefs[ids[field] as usize];
                         outside.mean += mean;
                         outside.variance += variance;
-                        outside.product += mean * variance;
                     }
                     for &field in &self.step.removed {
                         let Belief { mean, variance } = self.beliefs[ids[field] as usize];
                         outside.mean -= mean;
                         outside.variance -= variance;
-                        outside.product -= mean * variance;
                     }
-                    *kept = outside;
+                    kept[row] = outside;
                 }
             },
         );
     }
 
-    fn add(&self, ids: &[u32], outside: &[Outside], gradients: &[Gradient], sums: &mut [FieldSums]) {
+    fn add(&self, ids: &[u32], outside: &[Belief], gradients: &[Gradient], sums: &mut [FieldSums]) {
         const AHEAD: usize = 4;
         let is_large = sums.len() > 1024;
         vectorized(
@@ -244,8 +236,7 @@ impl Pass<'_> {
                     sums.products[4].add(weighted * slope.rotated(4));
                     sums.slopes.add(weighted);
                     sums.variances.add(outside.variance * hessian);
-                    sums.gradients
-                        .add(slope * gradient + (outside.variance * slope - outside.product) * hessian);
+                    sums.gradients.add(slope * gradient);
                     sums.gradient.add(gradient);
                     sums.hessian.add(hessian);
                     sums.error.add(gradient * gradient / larger(hessian, 1.0));

@@ -20,7 +20,7 @@ use crate::shards::out_of_step;
 use crate::{Hooks, Memory, Result, Shards};
 
 /// An epoch that diverges is made again with steps this much shorter, up to so many times in a fit.
-const SHORTENING: f32 = 4.0;
+const SHORTENING: u32 = 4;
 const MOST_SETBACKS: u32 = 12;
 
 pub(crate) struct Factorizer<'a> {
@@ -100,7 +100,12 @@ impl<'a> Learner<'a> for Factorizer<'a> {
         let measures;
         (measures, learner.loss) = learner.measure(shards, &start.blank)?;
         let anchor = init.map(|_| start.blank.clone());
-        let machine = start.seeded(derive(task.seed, 0), if steps.is_some() { 0.01 } else { 0.1 });
+        // The wider the rows, the more pairs add their noise to the first scores.
+        let width = encoding.encoder.features.len() as f64
+            + encoding.census.entries as f64 / encoding.census.rows as f64;
+        let spread = (0.2 / (width * (start.blank.shape.rank as f64 / 2.0).sqrt())).sqrt();
+        let machine =
+            start.seeded(derive(task.seed, 0), spread.min(if steps.is_some() { 0.03 } else { 0.1 }));
         let solver = match steps {
             Some(_) => Solver::AdaGrad(Descent::new(&machine, anchor.as_ref(), noise)),
             None => Solver::Bayes(Posterior::new(&machine, anchor, learner.fields.len())),
@@ -121,30 +126,35 @@ impl<'a> Learner<'a> for Factorizer<'a> {
             let (mut machine, mut solver) = before.clone();
             match (&mut solver, self.steps) {
                 (Solver::AdaGrad(descent), Some(mut steps)) => {
-                    for _ in 0..setbacks {
-                        steps.weight_rate /= SHORTENING;
-                        steps.vector_rate /= SHORTENING;
-                    }
+                    steps.rate /= SHORTENING.pow(setbacks) as f32;
                     let seed = derive(self.seed, (self.first_epoch + epoch) as u64);
                     descent.epoch(&mut machine, shards, steps, (self.labels[0].rows, seed), self.hooks)?;
                 }
                 (Solver::Bayes(posterior), None) => {
                     let (is_regression, mean_weight) = (self.job.is_regression(), self.mean_weight());
-                    let sweep = Sweep { fields: &self.fields, is_regression, mean_weight, hooks: self.hooks };
+                    let sweep =
+                        Sweep { fields: &self.fields, epoch, is_regression, mean_weight, hooks: self.hooks };
                     posterior.epoch(&mut machine, shards, &sweep)?;
                 }
                 _ => return out_of_step(),
             }
             let (measures, loss) = self.measure(shards, &machine)?;
             // Variational Bayes may trade some training loss for a simpler model.
-            let leeway = if self.steps.is_some() { 0.01 } else { 10.0 };
-            if loss <= 1.1 * self.loss + leeway * f64::from(machine.scale) && machine.table.is_finite() {
-                (state.now, state.setbacks, self.loss) = (Some((machine, solver)), setbacks, loss);
-                return Ok(measures);
-            } else if self.steps.is_none() {
-                refuse!(Data, "training diverged in epoch {epoch}: use solver = 'adagrad'");
+            let leeway = f64::from(machine.scale) * if self.steps.is_some() { 0.01 } else { 10.0 };
+            let is_finite = machine.table.is_finite();
+            let holds = |earlier: f64| is_finite && loss <= 1.1 * earlier + leeway;
+            // The first loss was measured without the random factors. This also takes the shards back.
+            if !holds(self.loss) {
+                if !holds(self.measure(shards, &before.0)?.1) {
+                    if self.steps.is_none() {
+                        refuse!(Data, "training diverged in epoch {epoch}: use solver = 'adagrad'");
+                    }
+                    continue;
+                }
+                self.load(shards, &machine)?;
             }
-            self.load(shards, &before.0)?;
+            (state.now, state.setbacks, self.loss) = (Some((machine, solver)), setbacks, loss);
+            return Ok(measures);
         }
         refuse!(Data, "training diverged in epoch {epoch}, also with far shorter steps: lower learning_rate")
     }
@@ -157,7 +167,7 @@ impl<'a> Learner<'a> for Factorizer<'a> {
         let (encoder, history) = (&contents.encoder, &mut contents.history);
         history.features += encoder.keys.values().map(|keys| keys.len()).sum::<usize>();
         if state.setbacks > 0 {
-            let shorter = (0..state.setbacks).fold(1.0, |times, _| times * SHORTENING);
+            let shorter = SHORTENING.pow(state.setbacks);
             history
                 .hints
                 .push(format!("training diverged, and went on with learning_rate divided by {shorter}"));

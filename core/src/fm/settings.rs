@@ -7,12 +7,13 @@ use crate::model::{MAX_VIEWS, Shape};
 use crate::names::{quoted, suggestion};
 use crate::objective::Objective;
 use crate::options::Given;
-use crate::{Result, Value, find_name};
+use crate::{Encoding, Result, Value, find_name};
 
 /// The options that only AdaGrad has.
 const ADAGRAD_OPTIONS: [&str; 4] = ["learning_rate", "reg_bias", "reg_linear", "reg_factors"];
-/// Up to so many cells, and so many ids in a field, variational Bayes takes only seconds.
-const BAYES_CELLS: u64 = 5_000_000;
+/// Up to so many cells and entries, epochs are cheap.
+const FEW_CELLS: u64 = 5_000_000;
+/// The most ids in one field for variational Bayes to be the default.
 const BAYES_IDS: usize = 100_000;
 /// The most ids in one field that it takes when it is asked for.
 const MAX_BAYES_IDS: usize = 2_000_000;
@@ -25,30 +26,30 @@ pub(super) struct Settings {
 
 #[derive(Clone, Copy)]
 pub(super) struct Steps {
-    pub weight_rate: f32,
-    pub vector_rate: f32,
+    pub rate: f32,
     pub reg_bias: f32,
     pub reg_linear: f32,
     pub reg_factors: f32,
 }
 
 pub(super) fn fill_defaults(used: &mut Given, setting: Setting) -> Stopping {
-    let (encoder, rows) = (&setting.encoding.encoder, setting.encoding.census.rows);
+    let Encoding { encoder, census, .. } = setting.encoding;
+    let is_small = census.rows * encoder.features.len() as u64 + census.entries <= FEW_CELLS;
+    let suits_bayes = is_small && obstacle_to_bayes(used, encoder, BAYES_IDS).is_none();
     used.default_to("rank", 8);
-    let suits_bayes = obstacle_to_bayes(used, encoder, BAYES_IDS).is_none()
-        && rows * encoder.features.len() as u64 <= BAYES_CELLS;
     used.default_to("solver", if suits_bayes { "vb" } else { "adagrad" });
     if used.text("solver") == Some("vb") {
         // They are for the other trials.
         if setting.params.given.spaces().any(|(name, _)| name == "solver") {
             used.0.retain(|name, _| !ADAGRAD_OPTIONS.contains(&name.as_str()));
         }
-        return Stopping { option: "epochs", few_rounds: 30, most_rounds: 100, patience: 10, folds: None };
+        return Stopping { option: "epochs", few_rounds: 30, most_rounds: 60, patience: 10, folds: None };
     }
-    for (name, value) in ADAGRAD_OPTIONS.into_iter().zip([0.05, 0.0, 5.0, 20.0]) {
+    for (name, value) in ADAGRAD_OPTIONS.into_iter().zip([0.1, 0.0, 5.0, 20.0]) {
         used.default_to(name, value);
     }
-    Stopping { option: "epochs", few_rounds: 20, most_rounds: 100, patience: 2, folds: None }
+    let patience = if is_small { 5 } else { 2 };
+    Stopping { option: "epochs", few_rounds: 20, most_rounds: 100, patience, folds: None }
 }
 
 fn obstacle_to_bayes(used: &Given, encoder: &Encoder, most_ids: usize) -> Option<String> {
@@ -90,16 +91,9 @@ impl Settings {
             (used.whole("rank").unwrap_or(0) as usize, used.text("model_type") == Some("mvm"));
         let [rate, reg_bias, reg_linear, reg_factors] =
             ADAGRAD_OPTIONS.map(|name| used.number(name).unwrap_or(0.0).min(1e12) as f32);
-        let vector_rate = rate * 1.0 as f32;
         Ok(Self {
             shape: Shape::new(rank, multiplies, &views(used, encoder, multiplies)?, &encoder.fields()),
-            steps: (!is_bayes).then_some(Steps {
-                weight_rate: rate,
-                vector_rate,
-                reg_bias,
-                reg_linear,
-                reg_factors,
-            }),
+            steps: (!is_bayes).then_some(Steps { rate, reg_bias, reg_linear, reg_factors }),
         })
     }
 }

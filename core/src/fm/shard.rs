@@ -8,7 +8,7 @@ use super::batches::{Batch, Batcher};
 use super::command::{Answer, Counts, Job, Measured, ONE, Request};
 use super::field_sums::FieldSummer;
 use crate::dataset::Block;
-use crate::kernels::fetch;
+use crate::kernels::{fetch, roomy_filled};
 use crate::learn::for_each_chunk;
 use crate::memory::Reservation;
 use crate::metric::{LabelSums, Resolution, Tally};
@@ -47,8 +47,9 @@ pub(super) struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     fn new(data: &'a Dataset, job: &'a Job, loaded: &Loaded) -> Self {
-        let unit = f64::from(ONE) / loaded.mean_weight;
-        Self { data, job, units: [unit / f64::from(loaded.machine.scale), unit] }
+        let scale = f64::from(loaded.machine.scale);
+        let unit = f64::from(ONE) / loaded.mean_weight / if job.is_regression() { scale } else { 1.0 };
+        Self { data, job, units: [unit, unit * scale] }
     }
 
     /// The derivatives of at most a chunk of rows by what the table gives them, in the unit of the sums.
@@ -127,7 +128,7 @@ fn count(data: &Dataset, job: &Job) -> Result<Counts> {
     let of_blocks = |blocks: &[Block]| {
         let (labels, residuals) =
             ([(); 2].map(|()| LabelSums::new(encoding.target.class_count())), LabelSums::new(None));
-        let mut counts = Counts { labels, residuals, rows: Packed(vec![0u32; ids]) };
+        let mut counts = Counts { labels, residuals, rows: Packed(roomy_filled(0u32, ids)) };
         for block in blocks {
             for_each_chunk(block, job.holdout, |rows, weights| {
                 let mut labels = block.labels[rows.clone()].to_vec();

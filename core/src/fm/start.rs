@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::command::{Counts, Job};
 use crate::error::refuse;
-use crate::kernels::{LANES, Lanes};
+use crate::kernels::{LANES, Lanes, roomy, roomy_filled};
 use crate::model::{Head, Machine, Shape, Table};
 use crate::random::{derive, uniform};
 use crate::shards::Packed;
@@ -35,7 +35,7 @@ impl Start {
         let (blocks, constants) = (shape.blocks(), shape.constants());
         let mut rows = counts.rows.0;
         rows.resize(constants.end, counts.labels[0].rows.try_into().unwrap_or(u32::MAX));
-        let mut heads = vec![Head::default(); constants.end];
+        let mut heads = roomy_filled(Head::default(), constants.end);
         let mut earlier_rows = vec![0; constants.end];
         let earlier = init.map(|model| earlier(model, &shape, encoding)).transpose()?;
         if let Some((machine, moved)) = &earlier {
@@ -47,12 +47,11 @@ impl Start {
 
         // An id that no training row has gets no vector, and so never brings noise into a score.
         let least = least_rows(&rows[..constants.start], VECTOR_BYTES / (blocks * size_of::<Lanes>()));
-        let (mut vectors, mut is_new) = (vec![Lanes::ZERO; blocks], vec![false; heads.len()]);
         let deserves =
             |id: usize| shape.rank > 0 && id != shape.bias() && (rows[id] >= least || id > shape.bias());
-        vectors.reserve_exact(
-            blocks * (0..heads.len()).filter(|&id| heads[id].place > 0 || deserves(id)).count(),
-        );
+        let count = (0..heads.len()).filter(|&id| heads[id].place > 0 || deserves(id)).count();
+        let (mut vectors, mut is_new) = (roomy(blocks * (1 + count)), vec![false; heads.len()]);
+        vectors.resize(blocks, Lanes::ZERO);
         for (id, head) in heads.iter_mut().enumerate().filter(|(id, head)| head.place > 0 || deserves(*id)) {
             let old = std::mem::replace(&mut head.place, vectors.len() as u32) as usize;
             match earlier.as_ref().filter(|_| old > 0) {
@@ -95,6 +94,7 @@ impl Start {
     /// The machine with small random factors in its new vectors, since zeros would have no gradient.
     pub fn seeded(self, seed: u64, spread: f64) -> Machine {
         let Self { blank: mut machine, rows, is_new } = self;
+        let idle = machine.idle_slopes();
         let (shape, Table { heads, vectors }) = (&machine.shape, Arc::make_mut(&mut machine.table));
         let owners = Vec::from_iter((0..heads.0.len() as u32).filter(|&id| heads.0[id as usize].place > 0));
         let width = spread * 12f64.sqrt();
@@ -106,6 +106,11 @@ impl Start {
                 });
             }
         });
+        // By itself, a new vector is to add nothing to a score.
+        for (id, head) in heads.0.iter_mut().enumerate().filter(|(id, _)| shape.multiplies && is_new[*id]) {
+            let idle = &idle[shape.view_of(id) * shape.blocks()..][..shape.blocks()];
+            head.weight -= Lanes::dot(&vectors.0[head.place as usize..], idle);
+        }
         Machine { rows: Arc::new(Packed(rows)), ..machine }
     }
 }

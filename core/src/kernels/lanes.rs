@@ -25,6 +25,15 @@ impl Lanes {
         ((a + e) + (c + g)) + ((b + f) + (d + h))
     }
 
+    #[inline(always)]
+    pub fn dot(a: &[Self], b: &[Self]) -> f32 {
+        let mut products = Self::ZERO;
+        for (&a, &b) in a.iter().zip(b) {
+            products += a * b;
+        }
+        products.total()
+    }
+
     /// Lane `i` of the result is lane `i + by` of these, counted round.
     #[inline(always)]
     pub fn rotated(self, by: usize) -> Self {

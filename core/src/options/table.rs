@@ -84,7 +84,7 @@ const SECTIONS: &[(&str, &[Spec])] = &[
     ("Stopping", &[
         spec(&["n_estimators", "num_boost_round", "num_round"], Kind::Whole(1, MAX_ROUNDS), "by early stopping", "Rounds to train; with early stopping, the most"),
         spec(&["epochs"], Kind::Whole(1, MAX_ROUNDS), "by early stopping", "The same for factors: passes over the rows"),
-        spec(&["early_stopping_rounds"], Kind::Whole(1, MAX_ROUNDS), "[adapted](#defaults), without `n_estimators`", "Stop after this many rounds without a better validation metric"),
+        spec(&["early_stopping_rounds"], Kind::Whole(1, MAX_ROUNDS), "[adapted](#defaults), without `n_estimators`; for factors, [by solver](fm.md#solvers)", "Stop after this many rounds without a better validation metric"),
         spec(&["validation_fraction"], Kind::Part, "0.1, when stopping early", "The share of rows to hold out"),
         spec(&["refit"], Kind::Flag, "true, with no other stopping option", "Train again on all rows at the chosen size"),
     ]),
@@ -130,7 +130,7 @@ const SECTIONS: &[(&str, &[Spec])] = &[
         spec(&["rank"], Kind::Whole(0, crate::model::MAX_RANK as i64), "8", "The length of each id's vector; 0 gives a linear model"),
         spec(&["views"], Kind::FeatureSets, "none", "Lists of columns; ids within one list do not interact"),
         spec(&["solver"], Kind::OneOf(&["vb", "adagrad"]), "from the data", "Variational Bayes, which has none of the options below, or mini-batch AdaGrad"),
-        spec(&["learning_rate", "eta"], Kind::AboveZero, "0.05", "The size of the first steps"),
+        spec(&["learning_rate", "eta"], Kind::AboveZero, "0.1", "The size of the first steps"),
         spec(&["reg_bias"], Kind::AtLeastZero, "0", "L2 penalty on the bias, beside the sum of all rows' losses"),
         spec(&["reg_linear"], Kind::AtLeastZero, "5", "The same on each weight"),
         spec(&["reg_factors"], Kind::AtLeastZero, "20", "The same on each factor"),

@@ -1,5 +1,7 @@
 //! Exact findings about each input: its categories' counts, or its values while they are few.
 
+use std::cmp::Reverse;
+
 use arrow::datatypes::i256;
 use hashbrown::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
@@ -179,18 +181,19 @@ impl CategoryCounts {
         self.values.heap_bytes() + self.counts.capacity() * size_of::<u64>()
     }
 
-    /// The `limit` most common values, in byte order. Ties go by hash, which favours no part of the alphabet.
-    pub fn most_common(&self, limit: usize) -> Vocabulary {
-        let mut kept = Vec::from_iter(0..self.values.len() as u32);
+    /// The `limit` most common values, in byte order or else the most common first. Ties go by hash,
+    /// which favours no part of the alphabet.
+    pub fn most_common(&self, limit: usize, in_byte_order: bool) -> Vocabulary {
+        let ranked = self.values.values().zip(&self.counts);
+        let mut kept = Vec::from_iter(ranked.map(|(value, &count)| (Reverse(count), xxh3_64(value), value)));
         if kept.len() > limit {
-            kept.select_nth_unstable_by_key(limit, |&position| {
-                let value = self.values.value(position as usize);
-                (std::cmp::Reverse(self.counts[position as usize]), xxh3_64(value), value)
-            });
+            kept.select_nth_unstable(limit);
+            kept.truncate(limit);
         }
-        let mut kept =
-            Vec::from_iter(kept.into_iter().take(limit).map(|position| self.values.value(position as usize)));
-        kept.sort_unstable();
-        kept.into_iter().collect()
+        match in_byte_order {
+            true => kept.sort_unstable_by_key(|entry| entry.2),
+            false => kept.sort_unstable(),
+        }
+        kept.into_iter().map(|entry| entry.2).collect()
     }
 }

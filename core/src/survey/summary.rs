@@ -182,7 +182,8 @@ impl Summary {
         let params = &self.roles.params;
         match &self.inputs[input] {
             InputSummary::Categories(counts) => {
-                Binning::Categories(counts.most_common(params.max_categories()))
+                // A machine is quicker if its common ids share cache lines.
+                Binning::Categories(counts.most_common(params.max_categories(), !params.is_for_factors()))
             }
             InputSummary::Numbers(features) => {
                 let all_values = features.as_ref().and_then(|features| features[element].sorted());

@@ -4,6 +4,7 @@ mod booster;
 mod data_rules;
 mod defaults;
 mod explain;
+mod factors;
 mod fuzz;
 mod model_file;
 mod objectives;

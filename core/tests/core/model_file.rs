@@ -1,5 +1,6 @@
 //! Saving and loading models, whole or damaged.
 
+use arrow::array::RecordBatch;
 use bowyer_core::{Model, Output};
 
 use crate::support::*;
@@ -52,9 +53,14 @@ fn damage_is_named() {
 
 #[test]
 fn damage_behind_a_right_checksum_never_panics() {
-    let (bytes, table, mut random) = (small_model().to_bytes(), mixed_table(40, 3, 2), Random(1));
+    damage(&small_model(), &mixed_table(40, 3, 2), 20_000);
+}
+
+/// Changes a byte or two of a model's file so many times, and uses whatever still opens.
+pub fn damage(model: &Model, table: &RecordBatch, times: usize) {
+    let (bytes, mut random) = (model.to_bytes(), Random(1));
     let mut refused = 0;
-    for _ in 0..20_000 {
+    for _ in 0..times {
         let mut bytes = bytes.clone();
         for _ in 0..1 + random.below(2) {
             let at = 24 + random.below(bytes.len() - 24);
@@ -66,14 +72,15 @@ fn damage_behind_a_right_checksum_never_panics() {
             refused += 1;
             continue;
         };
-        Output::ALL.into_iter().for_each(|output| drop(model.predict_batch(output, &table)));
+        Output::ALL.into_iter().for_each(|output| drop(model.predict_batch(output, table)));
         drop((
             model.summary(),
             model.describe(),
             model.trees(),
+            model.factors(),
             model.training_log(),
             model.feature_importance(),
         ));
     }
-    assert!(refused > 5000, "{refused}");
+    assert!(refused > times / 4, "{refused}");
 }

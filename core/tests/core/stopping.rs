@@ -80,7 +80,7 @@ fn a_fit_stops_when_it_is_cancelled() {
 }
 
 #[derive(Default)]
-struct KeptInMemory(Mutex<Vec<Vec<u8>>>);
+pub struct KeptInMemory(pub Mutex<Vec<Vec<u8>>>);
 
 impl Checkpoints for KeptInMemory {
     fn load(&self) -> Result<Option<Vec<u8>>> {

@@ -167,10 +167,10 @@ impl Model {
                         rows.span(row..row + 1).filter(|&entry| ids.contains(&(rows.ids[entry] as usize)))
                     };
                     let entries = || (0..count).flat_map(of_row);
-                    let places = entries().map(|entry| rows.ids[entry] as usize - ids.start);
+                    let places = Vec::from_iter(entries().map(|entry| rows.ids[entry] as usize - ids.start));
                     map(
                         OffsetBuffer::from_lengths((0..count).map(|row| of_row(row).count())),
-                        key_array(&encoder.keys[&number], keys, places),
+                        key_array(&encoder.keys[&number], keys, places.into_iter()),
                         doubles(entries().map(|entry| values[entry]).collect()),
                     )?
                 }

@@ -56,6 +56,15 @@ impl Machine {
         );
     }
 
+    /// By view and block of lanes, the slopes of a row without ids. In a multi-view machine an id's
+    /// vector moves every score by its product with these, as its weight does. Otherwise they are zero.
+    pub fn idle_slopes(&self) -> Vec<Lanes> {
+        let (views, blocks) = (self.shape.views, self.shape.blocks());
+        let mut slopes = vec![Lanes::ZERO; views * blocks];
+        self.score(&[], &mut slopes, &mut vec![Lanes::ZERO; views]);
+        (0..views * blocks).map(|at| slopes[at % blocks * views + at / blocks]).collect()
+    }
+
     #[inline(always)]
     fn look_up(&self, rows: &IdRows, entries: Range<usize>, terms: &mut Vec<Term>) {
         let (heads, vectors, blocks) =

@@ -1,0 +1,27 @@
+//! Buffers on huge pages, for tables so large that finding a page costs more than reading it.
+
+/// An empty vector with room for `capacity` items. Linux is asked to back it with huge pages.
+pub(crate) fn roomy<T>(capacity: usize) -> Vec<T> {
+    let items = Vec::<T>::with_capacity(capacity);
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let start = items.as_ptr().cast::<u8>();
+        let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
+        let length = (capacity * size_of::<T>()).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+        if length > 0 {
+            // SAFETY: the range lies within the vector's allocation, and this advice changes no contents.
+            unsafe {
+                libc::madvise(start.wrapping_add(skipped).cast_mut().cast(), length, libc::MADV_HUGEPAGE)
+            };
+        }
+    }
+    items
+}
+
+/// `vec![item; count]`, in a [`roomy`] vector.
+pub(crate) fn roomy_filled<T: Clone>(item: T, count: usize) -> Vec<T> {
+    let mut items = roomy(count);
+    items.resize(count, item);
+    items
+}
