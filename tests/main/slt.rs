@@ -52,6 +52,11 @@ async fn predict_classes() {
 }
 
 #[tokio::test]
+async fn booster() {
+    check("booster").await;
+}
+
+#[tokio::test]
 async fn metrics() {
     check("metrics").await;
 }

@@ -102,8 +102,8 @@ pub(super) fn lines(
 
 /// A row of dots for each label.
 pub(super) fn dots(series: &[Series], labels: &[String], (width, height): (f64, f64)) -> Markup {
-    const LETTERS: usize = 14;
-    let x = Axis::new(series, (96.0, width - 12.0));
+    const LETTERS: usize = 18;
+    let x = Axis::new(series, (138.0, width - 12.0));
     let y = Axis { values: (-0.5, labels.len() as f64 - 0.5), pixels: (4.0, height - 22.0) };
     html! {
         svg role="img" viewBox=(format!("0 0 {width} {height}")) {
@@ -112,7 +112,7 @@ pub(super) fn dots(series: &[Series], labels: &[String], (width, height): (f64, 
                 text x=(x.at(tick)) y=(height - 6.0) text-anchor="middle" { (number(tick)) }
             }
             @for (row, label) in labels.iter().enumerate() {
-                text x="90" y=(y.at(row as f64) + 4.0) text-anchor="end" {
+                text x="130" y=(y.at(row as f64) + 4.0) text-anchor="end" {
                     title { (label) }
                     (String::from_iter(label.chars().take(LETTERS))) @if label.chars().count() > LETTERS { "…" }
                 }
