@@ -3,6 +3,7 @@
 //! The first pass surveys the columns and the second writes their bins. Between the two, a small input is
 //! kept in memory, a large plain scan is run again, and anything else is spooled to disk.
 
+mod local_parquet;
 mod memory;
 #[cfg(feature = "cluster")]
 mod part;
@@ -53,7 +54,7 @@ pub(crate) struct Input {
 pub(crate) async fn from_dataframe(frame: DataFrame, params: &DataParams, hooks: &Hooks) -> Result<Dataset> {
     let query = Query::plan(frame).await?;
     let runtime = query.runtime();
-    from_streams(query.into_input()?, &runtime, params, hooks).await
+    from_streams(query.into_input().await?, &runtime, params, hooks).await
 }
 
 pub(crate) async fn from_streams(

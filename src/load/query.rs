@@ -17,8 +17,10 @@ use datafusion::physical_plan::{
 use datafusion::prelude::DataFrame;
 use serde::{Deserialize, Serialize};
 
+use super::local_parquet::{LARGE_ROW_GROUP, LocalParquet};
 use super::row_groups::limit_reads;
 use super::{Input, Reread, for_each_batch};
+use crate::threads::blocking;
 
 /// What readers may hold of any input.
 const READ_AHEAD: usize = 96 << 20;
@@ -107,14 +109,15 @@ impl Query {
         for_each_batch(self.execute()?, evaluation, |evaluation, batch| Ok(evaluation.add(&batch)?)).await
     }
 
-    pub(super) fn into_input(self) -> Result<Input> {
-        let (schema, partitions) = (self.schema(), self.execute()?);
-        let bytes = self.shape.bytes(&schema);
-        let reread = self
-            .shape
-            .is_rereadable
-            .then(|| -> Reread { Box::new(move || Ok(self.execute_within(SPARE_BYTES_PER_ROW)?)) });
-        Ok(Input { schema, partitions, reread, bytes })
+    pub(super) async fn into_input(self) -> crate::Result<Input> {
+        let (files, query) = blocking(move || Ok((LocalParquet::of(&self, LARGE_ROW_GROUP), self))).await?;
+        let (schema, is_rereadable) = (query.schema(), query.shape.is_rereadable);
+        let bytes = query.shape.bytes(&schema);
+        let (partitions, reread): (_, Reread) = match files {
+            Some(files) => (vec![files.read()], Box::new(move || Ok(vec![files.read()]))),
+            None => (query.execute()?, Box::new(move || Ok(query.execute_within(SPARE_BYTES_PER_ROW)?))),
+        };
+        Ok(Input { schema, partitions, reread: is_rereadable.then_some(reread), bytes })
     }
 }
 
