@@ -56,7 +56,7 @@ def kddb(rows: int) -> Iterator[pa.Table]:
         common = np.exp(np.log(np.float32(keys)) * rng.random((step, 26), np.float32)).astype(np.int32) - 1
         drawn = np.sort(np.hstack([common, rng.integers(keys, size=(step, 6), dtype=np.int32)]), axis=1)
         is_new = np.diff(drawn, axis=1, prepend=-1) > 0
-        margin = (((drawn % 7).astype(np.float32) - 3) * is_new).sum(axis=1) / 8
+        margin = (((drawn % 7).astype(np.float32) - 3) * is_new).sum(axis=1).astype(np.float64) / 8
         offsets = np.concatenate([[0], np.cumsum(is_new.sum(axis=1))]).astype(np.int32)
         maps = pa.MapArray.from_arrays(offsets, drawn[is_new], np.ones(offsets[-1], np.float32))
         yield pa.table({"features": maps, "label": coin(rng, margin)})

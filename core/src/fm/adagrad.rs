@@ -19,6 +19,8 @@ use crate::{Hooks, Result, Shards};
 const FIRST_ROWS: f32 = 10.0;
 /// The square of a slope in those rows.
 const SLOPE_SQUARE: f32 = 0.1;
+/// Draws a view's offset towards 1. Left free, offsets would grow to take the vectors' penalty away.
+const OFFSET_PENALTY: f32 = 20.0;
 
 /// What AdaGrad remembers between epochs.
 #[derive(Clone, Serialize, Deserialize)]
@@ -164,11 +166,13 @@ impl Owned<'_> {
                                 .for_each(|(gradient, &idle)| *gradient -= idle * linear);
                         }
                         track.vector += Lanes::dot(&gradients, &gradients) * per_factor;
-                        let (rate, penalty) = if id < bias {
-                            (steps.rate, steps.reg_factors * share)
-                        } else {
-                            (offset_rate, 0.0)
-                        };
+                        let (mut rate, mut penalty) = (steps.rate, steps.reg_factors * share);
+                        if id > bias {
+                            (rate, penalty) = (offset_rate, OFFSET_PENALTY * share);
+                            for (block, gradient) in gradients.iter_mut().enumerate() {
+                                *gradient -= shape.lanes(block, |_| penalty);
+                            }
+                        }
                         let step = rate / (track.vector.sqrt() + penalty * rate);
                         for (lanes, &gradient) in vector.iter_mut().zip(&gradients) {
                             *lanes -= (gradient + *lanes * penalty) * step;

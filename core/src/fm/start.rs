@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::command::{Counts, Job};
 use crate::error::refuse;
-use crate::kernels::{LANES, Lanes, roomy, roomy_filled};
+use crate::kernels::{Lanes, roomy, roomy_filled};
 use crate::model::{Head, Machine, Shape, Table};
 use crate::random::{derive, uniform};
 use crate::shards::Packed;
@@ -59,7 +59,7 @@ impl Start {
                 None => {
                     is_new[id] = id < shape.bias();
                     let offset = if is_new[id] { 0.0 } else { 1.0 };
-                    vectors.extend((0..blocks).map(|block| lanes(&shape, block, |_| offset)));
+                    vectors.extend((0..blocks).map(|block| shape.lanes(block, |_| offset)));
                 }
             }
         }
@@ -101,9 +101,8 @@ impl Start {
         vectors.0.par_chunks_mut(shape.blocks()).skip(1).zip(owners).for_each(|(vector, id)| {
             let seed = derive(seed, id.into());
             for (block, own) in vector.iter_mut().enumerate().filter(|_| is_new[id as usize]) {
-                *own = lanes(shape, block, |factor| {
-                    (width * (uniform(derive(seed, factor as u64)) - 0.5)) as f32
-                });
+                *own = shape
+                    .lanes(block, |factor| (width * (uniform(derive(seed, factor as u64)) - 0.5)) as f32);
             }
         });
         // By itself, a new vector is to add nothing to a score.
@@ -113,13 +112,6 @@ impl Start {
         }
         Machine { rows: Arc::new(Packed(rows)), ..machine }
     }
-}
-
-fn lanes(shape: &Shape, block: usize, value: impl Fn(usize) -> f32) -> Lanes {
-    Lanes(
-        std::array::from_fn(|lane| block * LANES + lane)
-            .map(|factor| if factor < shape.rank { value(factor) } else { 0.0 }),
-    )
 }
 
 /// The fewest rows that an id needs for a vector, so that at most `room` ids get one.

@@ -87,6 +87,12 @@ impl Shape {
         self.rank.div_ceil(LANES).max(1)
     }
 
+    /// One block of a vector whose factors `value` gives.
+    pub fn lanes(&self, block: usize, value: impl Fn(usize) -> f32) -> Lanes {
+        let factors: [usize; LANES] = std::array::from_fn(|lane| block * LANES + lane);
+        Lanes(factors.map(|factor| if factor < self.rank { value(factor) } else { 0.0 }))
+    }
+
     /// The id whose weight is the bias. It follows the encoder's ids.
     #[inline(always)]
     pub fn bias(&self) -> usize {

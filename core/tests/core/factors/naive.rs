@@ -140,7 +140,7 @@ fn training_ends_where_finite_differences_vanish() {
                 [loss(&moved), penalty(&moved, id)]
             });
             let [slope, pull] = [0, 1].map(|part| (above[part] - below[part]) / 2e-5);
-            // Offsets have no penalty and never quite come to rest, so the others lag a little.
+            // Offsets take short steps, so a multi-view machine comes to rest later.
             let tolerance = if naive.multiplies { 0.02 } else { 4e-3 };
             assert!((slope + pull).abs() < tolerance, "{views:?} {id:?}[{at}]: {slope} against {pull}");
             steepest_factor = steepest_factor.max(if at > 0 { slope.abs() } else { 0.0 });
