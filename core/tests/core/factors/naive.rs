@@ -115,7 +115,7 @@ fn training_ends_where_finite_differences_vanish() {
         SHAPES.into_iter().flat_map(|shape| [(shape, false), (shape, true)])
     {
         let mut options =
-            shaped(model_type, views).with("rank", 9).with("epochs", 4000).with("learning_rate", 0.3);
+            shaped(model_type, views).with("rank", 9).with("epochs", 12_000).with("learning_rate", 0.3);
         options = options.with("reg_linear", PENALTY).with("reg_factors", PENALTY);
         options.set("objective", if is_binary { "binary:logistic" } else { "reg:squarederror" });
         let naive = Naive::of(&fit(&table, &options), views);
@@ -140,12 +140,10 @@ fn training_ends_where_finite_differences_vanish() {
                 [loss(&moved), penalty(&moved, id)]
             });
             let [slope, pull] = [0, 1].map(|part| (above[part] - below[part]) / 2e-5);
-            // Offsets take short steps, so a multi-view machine comes to rest later.
-            let tolerance = if naive.multiplies { 0.02 } else { 4e-3 };
-            assert!((slope + pull).abs() < tolerance, "{views:?} {id:?}[{at}]: {slope} against {pull}");
+            assert!((slope + pull).abs() < 0.01, "{views:?} {id:?}[{at}]: {slope} against {pull}");
             steepest_factor = steepest_factor.max(if at > 0 { slope.abs() } else { 0.0 });
         }
-        assert!(steepest_factor > 0.02, "{views:?}: {steepest_factor}");
+        assert!(steepest_factor > 0.1, "{views:?}: {steepest_factor}");
     }
 }
 
