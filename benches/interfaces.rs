@@ -27,7 +27,7 @@ async fn time<T>(name: &str, work: impl AsyncFn() -> bowyer::Result<T>) -> bowye
 async fn main() -> Result<(), Box<dyn Error>> {
     let Some(file) = std::env::args().skip(1).find(|argument| argument != "--bench") else { return Ok(()) };
     let ctx = SessionContext::new().with_bowyer();
-    let parts = ctx.read_parquet(file, ParquetReadOptions::default()).await?.collect().await?;
+    let parts = ctx.read_parquet(file, Default::default()).await?.collect().await?;
     let (schema, threads) = (parts[0].schema(), rayon::current_num_threads());
     let dealt = parts.chunks(parts.len().div_ceil(threads)).map(<[_]>::to_vec).collect();
     ctx.register_table("t", Arc::new(MemTable::try_new(schema.clone(), dealt)?))?;

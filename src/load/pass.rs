@@ -1,9 +1,11 @@
 //! Progress and cancellation during one pass over the rows.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use arrow::array::RecordBatch;
 use bowyer_core::{Hooks, Progress, Result};
+
+use crate::threads::lock;
 
 pub(super) struct Pass {
     number: u8,
@@ -24,7 +26,7 @@ impl Pass {
     /// Reports a batch as read, or fails if the fit was cancelled.
     pub fn count(&self, batch: &RecordBatch) -> Result<()> {
         self.hooks.check()?;
-        let mut rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut rows = lock(&self.rows);
         *rows += batch.num_rows() as u64;
         self.hooks.report(&Progress::Reading { pass: self.number, rows: *rows });
         Ok(())

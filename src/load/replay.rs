@@ -1,6 +1,6 @@
 //! Carries the rows of the first pass to the second.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use super::memory;
 use super::spool::Spool;
+use crate::threads::lock;
 use crate::{Error, Result};
 
 /// The most raw input to keep in memory.
@@ -139,6 +140,6 @@ impl Replay {
     }
 
     fn kept(&self) -> MutexGuard<'_, Kept> {
-        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.kept)
     }
 }

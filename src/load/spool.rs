@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::BufWriter;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
@@ -15,6 +15,7 @@ use datafusion::execution::{DiskManager, SpillFile, SpillWriter};
 use rayon::prelude::*;
 
 use crate::Result;
+use crate::threads::lock;
 
 /// The size of the first files. A file is the unit of parallel reading and of deletion.
 const FILE_BYTES: u64 = 16 << 20;
@@ -82,7 +83,7 @@ impl Spool {
     }
 
     fn files(&self) -> MutexGuard<'_, Files> {
-        self.files.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.files)
     }
 }
 

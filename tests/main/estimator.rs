@@ -20,7 +20,7 @@ fn fit_batch(estimator: &Gbdt, rows: &RecordBatch) -> Model {
 /// A session with the table `t` in one partition, so that results keep the rows' order.
 fn session() -> (SessionContext, RecordBatch) {
     let ctx = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
-    let rows = regression_rows(0..2000);
+    let rows = regression_rows(0..5000);
     ctx.register_batch("t", rows.clone()).unwrap();
     (ctx, rows)
 }
@@ -39,7 +39,7 @@ async fn sql_and_every_way_to_fit_give_the_same_bits() {
 
     let frame = ctx.table("t").await.unwrap();
     let data = Dataset::from_dataframe(frame.clone(), &Gbdt::new()).await.unwrap();
-    assert_eq!(data.rows(), 2000);
+    assert_eq!(data.rows(), 5000);
     let models = [
         ctx.model("m").await.unwrap(),
         estimator().fit(frame).await.unwrap(),
