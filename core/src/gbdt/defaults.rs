@@ -9,6 +9,9 @@ use crate::options::Given;
 const LEAST_ROWS_TO_ADAPT: u64 = 100;
 /// With fewer rows, one holdout is too small to say when to stop.
 const LEAST_ROWS_FOR_ONE_HOLDOUT: u64 = 4000;
+/// So it is if it has only a few rows of some class, but folds cost too much on a large table.
+const RARE_CLASS: u64 = 100;
+const MOST_ROWS_FOR_FOLDS: u64 = 50_000;
 const COLUMN_SAMPLES: [&str; 3] = ["colsample_bytree", "colsample_bylevel", "colsample_bynode"];
 
 pub(super) fn fill(used: &mut Given, Setting { encoding, params, .. }: Setting) -> Stopping {
@@ -32,12 +35,15 @@ pub(super) fn fill(used: &mut Given, Setting { encoding, params, .. }: Setting) 
     fill_plainly(used);
     let rate = used.number("learning_rate").unwrap_or(0.1);
     let rounds_for = |total_rate: f64, least: f64, most: f64| (total_rate / rate).clamp(least, most) as usize;
+    let has_rare_class =
+        encoding.target.classes.is_some() && encoding.labels.rarest().is_some_and(|rows| rows < RARE_CLASS);
+    let needs_folds = rows < LEAST_ROWS_FOR_ONE_HOLDOUT || has_rare_class && rows <= MOST_ROWS_FOR_FOLDS;
     Stopping {
         option: "n_estimators",
         few_rounds: 100,
         most_rounds: rounds_for(60.0, 500.0, 10_000.0),
         patience: rounds_for(3.0, 25.0, 300.0),
-        folds: (rows < LEAST_ROWS_FOR_ONE_HOLDOUT && encoding.target.group.is_none()).then_some(5),
+        folds: (needs_folds && encoding.target.group.is_none()).then_some(5),
     }
 }
 
@@ -68,10 +74,10 @@ fn fill_from_data(used: &mut Given, encoding: &Encoding) {
     if objective.classifies() {
         // A rare or well-fitted class has tiny hessians: they must neither bar a split nor blow up a leaf.
         used.default_to("min_child_weight", if outputs > 1 { 0.01 } else { 0.1 });
-        used.default_to("max_delta_step", 5.0);
+        used.default_to("max_delta_step", 2.0);
     }
-    if outputs == 1 && objective != Objective::SquaredLogError {
-        used.default_to("reg_lambda", 3.0);
+    if objective != Objective::SquaredLogError {
+        used.default_to("reg_lambda", if outputs > 1 { 2.0 } else { 3.0 });
     }
 }
 

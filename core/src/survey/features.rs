@@ -171,6 +171,10 @@ impl CategoryCounts {
         self.counts.iter().sum()
     }
 
+    pub fn rarest(&self) -> Option<u64> {
+        self.counts.iter().copied().min()
+    }
+
     fn count(&mut self, value: &[u8], count: u64) {
         let position = self.values.insert(value);
         self.counts.resize(self.values.len(), 0);

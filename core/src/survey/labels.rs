@@ -114,6 +114,11 @@ impl LabelSummary {
         self.classes.take_if(|classes| classes.values.len() > MAX_CLASSES);
     }
 
+    /// The rows of the rarest label, unless the labels are too many to be classes.
+    pub fn rarest(&self) -> Option<u64> {
+        self.classes.as_ref()?.rarest()
+    }
+
     /// Refuses labels outside the `domain` of the objective or metric named `user`.
     pub fn check_domain(&self, label: &str, domain: Option<Domain>, user: &str) -> Result<()> {
         match domain.filter(|&domain| self.outside[domain as usize] > 0) {
