@@ -144,8 +144,12 @@ impl Posterior {
             if sums.hessian.0 == 0 && sums.gradient.0 == 0 {
                 return Solved { means, ..Solved::default() };
             }
-            let prior = (&center, &self.precisions[field][lanes][prior]);
-            solve(sums, means, prior, free(machine, id, lanes), self.noise_precision, sweep)
+            // The earlier rows hold a known id in place as firmly, row for row, as the new ones pull at it.
+            let earlier = self.anchor.as_ref().map_or(0, |anchor| anchor.rows.0[id]);
+            let ratio = f64::from(earlier) / f64::from((machine.rows.0[id] - earlier).max(1));
+            let hold = ratio * real(sums.hessian) * self.noise_precision;
+            let precisions = self.precisions[field][lanes][prior].map(|precision| precision + hold);
+            solve(sums, means, (&center, &precisions), free(machine, id, lanes), self.noise_precision, sweep)
         };
         sweep.fields[field].clone().into_par_iter().zip(sums).with_min_len(256).map(solve_id).collect()
     }

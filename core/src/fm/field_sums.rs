@@ -166,6 +166,9 @@ impl FieldSummer {
     }
 }
 
+/// The updated field, its first id, and by id how far its weight and vector have moved.
+type Moves = (usize, usize, Vec<(f32, Lanes)>);
+
 /// One [`FieldStep`] over the rows.
 struct Pass<'a> {
     /// How many ids a row has.
@@ -173,8 +176,7 @@ struct Pass<'a> {
     /// The first id of the field that is summed.
     first: usize,
     beliefs: &'a [Belief],
-    /// The updated field, its first id, and by id how far its weight and vector have moved.
-    moves: Option<(usize, usize, Vec<(f32, Lanes)>)>,
+    moves: Option<Moves>,
     scale: f32,
     step: &'a FieldStep,
 }

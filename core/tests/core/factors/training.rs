@@ -173,6 +173,26 @@ fn a_continued_machine_keeps_known_ids_and_learns_new_ones() {
 }
 
 #[test]
+fn one_new_user_does_not_change_what_items_mean() {
+    let rows = |users: std::ops::Range<usize>| {
+        let pairs =
+            Vec::from_iter(users.flat_map(|user| (0..400).map(move |row| (user, row % 4, row / 4 % 2))));
+        let label = |&(user, item, noise): &(usize, usize, usize)| {
+            [13.0, 7.0][(user + item) % 2] + 0.1 * noise as f64
+        };
+        batch![
+            "user" => StringArray::from_iter_values(pairs.iter().map(|pair| pair.0.to_string())),
+            "item" => Int32Array::from_iter_values(pairs.iter().map(|pair| pair.1 as i32)),
+            "label" => doubles(pairs.iter().map(label)),
+        ]
+    };
+    let first = fit(&rows(0..6), &machine("fm").with("rank", 2));
+    let second = fit(&rows(7..8), &options![epochs = 10].continuing(first));
+    let errors = [0..6, 7..8].map(|users| metric(&second, &rows(users), "rmse"));
+    assert!(errors[0] < 0.2 && errors[1] < 0.2, "{errors:?}");
+}
+
+#[test]
 fn continuing_starts_from_the_same_scores() {
     let table = |seed, size| with_sparse(&mixed_table(800, 0, seed), size, seed);
     let first = fit(&table(1, 2.0), &options![model_type = "fm", epochs = 5]);
