@@ -15,6 +15,7 @@ import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
+import sklearn.datasets
 import xgboost
 from command import Bowyer, parser
 from peers import Rows, loss
@@ -38,6 +39,10 @@ TABLES: dict[str, tuple[str, str, str, list[str], int]] = {
     "letter": ("letter", "lettr", SOFTMAX, [], 100_000),
     # With its strings and its many classes, CatBoost takes too long.
     "kddcup": ("kddcup99_10pct", "label", SOFTMAX, ["protocol_type", "service", "flag"], 20_000),
+    # These come with scikit-learn, and had no part in choosing the defaults.
+    "breast cancer": ("breast_cancer", "target", BINARY, [], 100_000),
+    "diabetes": ("diabetes", "target", SQUARED, [], 100_000),
+    "digits": ("digits", "target", SOFTMAX, [], 100_000),
 }
 
 
@@ -97,6 +102,9 @@ def main() -> None:
     print("|---|---|---|---|---|---|---|---|")
     for name, (file, _, objective, *_) in TABLES.items():
         sources = [folder / f"{file}.parquet" for folder in (TESTDATA, given.uci)]
+        if load := getattr(sklearn.datasets, f"load_{file}", None):
+            sources = [given.folder / f"{file}.parquet"]
+            load(as_frame=True).frame.to_parquet(sources[0], index=False)
         if not (source := next(filter(Path.exists, sources), None)):
             continue
         files, kept = prepare(name, source, given.folder), given.folder / f"untuned {name}.json"

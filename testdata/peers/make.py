@@ -24,7 +24,7 @@ NUMBERS = ["tenths", "gappy", "zeros", "code"]
 NAMED = [*NUMBERS, "town", "size"]
 RECORDED = 60
 
-# File, label, parameters. "plain" models see the numbers without names, and "sparse" ones without their zeros.
+# File, label, parameters. "plain" models see the numbers without names, and "sparse" ones without zeros.
 XGBOOST: list[tuple[str, str, dict[str, Any]]] = [
     ("xgb_binary.json", "flag", {"objective": "binary:logistic", "max_depth": 5}),
     ("xgb_classes.ubj", "kind", {"objective": "multi:softprob", "num_class": 3}),

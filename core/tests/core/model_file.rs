@@ -39,6 +39,17 @@ fn a_file_of_format_1_still_opens() {
 }
 
 #[test]
+fn machines_of_format_1_still_open() {
+    let penguins = read_parquet("penguins.parquet");
+    let weighed =
+        pick(&penguins, (0..penguins.num_rows()).filter(|&row| penguins["body_mass_g"].is_valid(row)));
+    for file in ["models/penguins-fm.v1.bowyer", "models/penguins-mvm.v1.bowyer"] {
+        let model = Model::from_bytes(&std::fs::read(testdata(file)).unwrap()).unwrap();
+        assert_eq!(floats(&model.summary()["training"]), [metric(&model, &weighed, "rmse")]);
+    }
+}
+
+#[test]
 fn damage_is_named() {
     let bytes = small_model().to_bytes();
     let complaint = |bytes: &[u8]| Model::from_bytes(bytes).unwrap_err().to_string();
