@@ -39,7 +39,7 @@ TABLES: dict[str, tuple[str, str, str, list[str], int]] = {
     "letter": ("letter", "lettr", SOFTMAX, [], 100_000),
     # With its strings and its many classes, CatBoost takes too long.
     "kddcup": ("kddcup99_10pct", "label", SOFTMAX, ["protocol_type", "service", "flag"], 20_000),
-    # These come with scikit-learn, and had no part in choosing the defaults.
+    # These come with scikit-learn.
     "breast cancer": ("breast_cancer", "target", BINARY, [], 100_000),
     "diabetes": ("diabetes", "target", SQUARED, [], 100_000),
     "digits": ("digits", "target", SOFTMAX, [], 100_000),

@@ -162,7 +162,7 @@ mod tests {
         // Divides the file among the partitions by byte ranges.
         let config = SessionConfig::new().with_target_partitions(3).with_repartition_file_min_size(1);
         let ctx = SessionContext::new_with_config(config);
-        let rows = "SELECT value AS n, nullif('v' || value % 7, 'v3') AS s, [value, 1] AS l, value / 2.0 AS x FROM range(20000)";
+        let rows = "SELECT value AS n, nullif(concat('v', value % 7), 'v3') AS s, [value, 1] AS l, value / 2.0 AS x FROM range(20000)";
         let rows = ctx.sql(rows).await.unwrap().collect().await.unwrap();
         let properties = datafusion::parquet::file::properties::WriterProperties::builder();
         let properties = properties.set_max_row_group_row_count(Some(3000)).build();

@@ -67,13 +67,14 @@ fn fill_from_data(used: &mut Given, encoding: &Encoding) {
     used.default_to("subsample", 0.8);
     // A sample could hold none of the few features that a node has use for.
     if encoding.encoder.features.len() > 3 && encoding.listing.features.is_empty() && columns_are_open(used) {
-        let is_wide = encoding.encoder.features.len() >= 100;
+        let is_wide = encoding.encoder.features.len() >= 40;
         used.default_to("colsample_bytree", if is_wide { 0.5 } else { 1.0 });
-        used.default_to("colsample_bynode", 0.5);
+        used.default_to("colsample_bynode", if is_wide { 0.3 } else { 0.5 });
     }
     if objective.classifies() {
         // A rare or well-fitted class has tiny hessians: they must neither bar a split nor blow up a leaf.
-        used.default_to("min_child_weight", if outputs > 1 { 0.01 } else { 0.1 });
+        let rarest = encoding.labels.rarest().filter(|_| outputs == 1).unwrap_or(1).min(RARE_CLASS);
+        used.default_to("min_child_weight", rarest as f64 / RARE_CLASS as f64);
         used.default_to("max_delta_step", 2.0);
     }
     if objective != Objective::SquaredLogError {
