@@ -121,9 +121,13 @@ async fn write_atomically(ctx: &SessionContext, plan: &LogicalPlan) -> Result<Da
     let stores = Arc::new(HoldingRegistry { inner: runtime.object_store_registry, held: Mutex::default() });
     runtime.object_store_registry = Arc::clone(&stores) as _;
     let task = Arc::new(frame.task_ctx().with_runtime(Arc::new(runtime)));
-    let batches = collect(frame.create_physical_plan().await?, task).await?;
+    let batches = collect(frame.create_physical_plan().await?, task).await;
 
     let held = std::mem::take(&mut *lock(&stores.held));
+    if let Some(failure) = held.values().find_map(|store| store.failure()) {
+        return datafusion::common::exec_err!("Cannot write {failure}");
+    }
+    let batches = batches?;
     for (url, store) in held {
         let target = if let LogicalPlan::Copy(copy) = plan { &copy.output_url } else { &url };
         store.publish().await.map_err(|error| access_error(target, error))?;

@@ -36,11 +36,20 @@ enum Write {
 pub(super) struct HeldWrites {
     inner: Arc<dyn ObjectStore>,
     writes: Mutex<Vec<(Path, Write)>>,
+    failure: Failure,
 }
+
+/// Why a part of an upload could not be written.
+type Failure = Arc<Mutex<Option<String>>>;
 
 impl HeldWrites {
     pub fn new(inner: Arc<dyn ObjectStore>) -> Self {
-        Self { inner, writes: Mutex::default() }
+        Self { inner, writes: Mutex::default(), failure: Failure::default() }
+    }
+
+    /// The first write that failed. DataFusion's sinks may drop the cause from their own error.
+    pub fn failure(&self) -> Option<String> {
+        lock(&self.failure).clone()
     }
 
     /// Makes the files visible. No store can do that for several files at once, so they are listed
@@ -107,7 +116,11 @@ impl ObjectStore for HeldWrites {
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
         let upload = self.inner.put_multipart_opts(path, options).await?;
-        let upload = SharedUpload(Arc::new(OpenUpload(Mutex::new(Some(upload)))), path.clone());
+        let upload = SharedUpload(
+            Arc::new(OpenUpload(Mutex::new(Some(upload)))),
+            path.clone(),
+            Arc::clone(&self.failure),
+        );
         lock(&self.writes).push((path.clone(), Write::Parts(upload.clone())));
         Ok(Box::new(upload))
     }
@@ -145,7 +158,7 @@ impl fmt::Display for HeldWrites {
 
 /// An upload that the sink adds parts to, and that only [`HeldWrites::publish`] completes.
 #[derive(Debug, Clone)]
-struct SharedUpload(Arc<OpenUpload>, Path);
+struct SharedUpload(Arc<OpenUpload>, Path, Failure);
 
 #[derive(Debug)]
 struct OpenUpload(Mutex<Option<Box<dyn MultipartUpload>>>);
@@ -160,10 +173,11 @@ impl SharedUpload {
 impl MultipartUpload for SharedUpload {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
         // A full disk's error does not say which file it is about.
-        let path = self.1.clone();
-        let with_path = move |cause| object_store::Error::Generic {
-            store: "write",
-            source: format!("{path}: {cause}").into(),
+        let (path, failure) = (self.1.clone(), Arc::clone(&self.2));
+        let with_path = move |cause| {
+            let message = format!("{path}: {cause}");
+            lock(&failure).get_or_insert_with(|| message.clone());
+            object_store::Error::Generic { store: "write", source: message.into() }
         };
         match lock(&self.0.0).as_mut() {
             Some(upload) => upload.put_part(data).map_err(with_path).boxed(),

@@ -41,7 +41,7 @@ pub(super) fn fill(used: &mut Given, Setting { encoding, params, .. }: Setting) 
     Stopping {
         option: "n_estimators",
         few_rounds: 100,
-        most_rounds: rounds_for(60.0, 500.0, 10_000.0),
+        most_rounds: rounds_for((rows as f64 / 15.0).clamp(20.0, 60.0), 500.0, 10_000.0),
         patience: rounds_for(3.0, 25.0, 300.0),
         folds: (needs_folds && encoding.target.group.is_none()).then_some(5),
     }
@@ -67,7 +67,8 @@ fn fill_from_data(used: &mut Given, encoding: &Encoding) {
     used.default_to("subsample", 0.8);
     // A sample could hold none of the few features that a node has use for.
     if encoding.encoder.features.len() > 3 && encoding.listing.features.is_empty() && columns_are_open(used) {
-        let is_wide = encoding.encoder.features.len() >= 40;
+        // Flags, such as one-hot columns, are too weak to stand in for the features that are left out.
+        let is_wide = encoding.encoder.features.iter().filter(|binning| binning.bins() > 3).count() >= 40;
         used.default_to("colsample_bytree", if is_wide { 0.5 } else { 1.0 });
         used.default_to("colsample_bynode", if is_wide { 0.3 } else { 0.5 });
     }
