@@ -70,7 +70,7 @@ def compare(name: str, bowyer: Bowyer) -> str:
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("workloads", nargs="*", default=["flights", "dart"], help=", ".join(WORKLOADS))
+    arguments.add_argument("workloads", nargs="*", default=["small"], help=", ".join(WORKLOADS))
     given = arguments.parse_args()
     print(
         "| Rows of | XGBoost's loss | Bowyer's | Its s | Bowyer s | Ratio | Memory to one fit | Files left |"
