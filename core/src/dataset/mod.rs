@@ -30,6 +30,16 @@ struct Stored {
     reservation: Reservation,
 }
 
+impl Drop for Stored {
+    fn drop(&mut self) {
+        // Less is soon used again, and not worth a walk through the heap.
+        if self.bytes() >= 8 << 20 {
+            (self.blocks, self.groups) = Default::default();
+            crate::kernels::return_free_pages();
+        }
+    }
+}
+
 impl Stored {
     fn bytes(&self) -> usize {
         self.blocks.iter().map(Block::bytes).sum::<usize>() + self.groups.bytes()

@@ -1,4 +1,4 @@
-//! Buffers on huge pages, for tables so large that finding a page costs more than reading it.
+//! Asking the system for huge pages, where finding a page costs more than reading it, and giving pages back.
 
 /// An empty vector with room for `capacity` items. Linux is asked to back it with huge pages.
 pub(crate) fn roomy<T>(capacity: usize) -> Vec<T> {
@@ -24,4 +24,13 @@ pub(crate) fn roomy_filled<T: Clone>(item: T, count: usize) -> Vec<T> {
     let mut items = roomy(count);
     items.resize(count, item);
     items
+}
+
+/// Gives freed memory back to the system. glibc would keep it, and a process that fits again and again would grow.
+pub(crate) fn return_free_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches only memory that is free, and may be called at any time.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
