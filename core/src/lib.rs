@@ -43,6 +43,7 @@ mod objective;
 mod options;
 mod random;
 mod shards;
+mod spread;
 mod survey;
 mod sync;
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use builder::DatasetBuilder;
 pub(crate) use groups::Groups;
 pub(crate) use listed::{Listed, Listing, Lists};
-pub(crate) use packing::Layout;
+pub(crate) use packing::{Layout, Member};
 
 use crate::encode::IdRows;
 use crate::kernels::Bins;

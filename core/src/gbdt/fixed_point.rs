@@ -58,6 +58,13 @@ impl AddAssign for Sum {
     }
 }
 
+impl std::iter::Sum for Sum {
+    #[inline(always)]
+    fn sum<I: Iterator<Item = Self>>(sums: I) -> Self {
+        sums.fold(Self::default(), Add::add)
+    }
+}
+
 /// The mean of the sizes that share an exponent, as a share of their ceiling.
 const TYPICAL: f64 = 0.7;
 
@@ -215,20 +222,22 @@ impl Scale {
 }
 
 impl Plane {
-    /// Turns each word from the bits of a [`Gradient`] into what this plane adds.
+    /// Writes what this plane adds for each of `gradients`, and returns the [`load`](Self::load) of that.
     #[inline(always)]
-    pub fn encode(self, scale: Scale, words: &mut [i64]) {
+    pub fn encode(self, scale: Scale, gradients: &[Gradient], words: &mut [i64]) -> Sum {
         #[inline(always)]
-        fn each(scale: Scale, words: &mut [i64], word_of: impl Fn(Sum) -> i64) {
-            for word in words {
-                *word = word_of(scale.round(bytemuck::must_cast(*word)));
-            }
+        fn each(scale: Scale, gradients: &[Gradient], words: &mut [i64], word_of: impl Fn(Sum) -> i64) {
+            words
+                .iter_mut()
+                .zip(gradients)
+                .for_each(|(word, &gradient)| *word = word_of(scale.round(gradient)));
         }
         match self {
-            Self::Both => each(scale, words, |sum| (sum.gradient << 32) + sum.hessian),
-            Self::Gradient => each(scale, words, |sum| sum.gradient),
-            Self::Hessian => each(scale, words, |sum| sum.hessian),
+            Self::Both => each(scale, gradients, words, Self::join),
+            Self::Gradient => each(scale, gradients, words, |sum| sum.gradient),
+            Self::Hessian => each(scale, gradients, words, |sum| sum.hessian),
         }
+        self.load(words)
     }
 
     /// A bound on what `words` can add to a cell, as a share of what it can hold.
@@ -247,26 +256,20 @@ impl Plane {
     }
 
     pub fn can_hold(load: Sum) -> bool {
-        load.gradient < 1 << 31 && load.hessian < 1 << 32
-    }
-
-    /// Appends cells that were summed in this plane to `sums`.
-    #[inline(always)]
-    pub fn decode_onto(self, cells: &[i64], sums: &mut Vec<Sum>) {
-        if self == Self::Both {
-            return sums.extend(cells.iter().map(|&cell| Self::split(cell)));
-        }
-        let start = sums.len();
-        sums.resize(start + cells.len(), Sum::default());
-        self.decode_into(cells, &mut sums[start..]);
+        load.gradient < 1 << 31 && load.hessian < 1 << 31
     }
 
     #[inline(always)]
-    fn split(cell: i64) -> Sum {
+    pub fn join(sum: Sum) -> i64 {
+        (sum.gradient << 32) + sum.hessian
+    }
+
+    #[inline(always)]
+    pub fn split(cell: i64) -> Sum {
         Sum { gradient: cell >> 32, hessian: (cell as u32).into() }
     }
 
-    /// Adds such cells to `sums`.
+    /// Adds cells that were summed in this plane to `sums`.
     #[inline(always)]
     pub fn decode_into(self, cells: &[i64], sums: &mut [Sum]) {
         #[inline(always)]

@@ -7,9 +7,11 @@ use std::sync::{Mutex, OnceLock};
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
+use super::bin_sums::{BinSums, View};
 use super::category_split::{Scratch, split_categories};
-use super::command::{Answer, Division, Moves, Request, TreeStart, out_of_step};
+use super::command::{Answer, Division, Moves, Packed, Request, TreeStart, out_of_step};
 use super::fixed_point::{Magnitudes, Sum};
+use super::histograms::Fill;
 use super::listed::{Cell, subtract_cells};
 use super::plan::{Bud, Plan};
 use super::running::Running;
@@ -44,7 +46,7 @@ pub(super) struct Grower<'a> {
     pub settings: Settings,
     hooks: &'a Hooks,
     /// By feature, unless it is listed, and slot.
-    kept: HashMap<usize, Mutex<Vec<Running>>>,
+    kept: HashMap<usize, Mutex<Vec<BinSums>>>,
     /// By slot.
     kept_cells: Vec<Mutex<Vec<Cell>>>,
     slots: usize,
@@ -84,6 +86,9 @@ struct Arrival<'a> {
     least_gain: AtomicU64,
     best: Mutex<Option<Candidate>>,
 }
+
+/// Buffers for one search at a time.
+type Room = (Running, Scratch);
 
 /// A node to be summed from its rows, and the sibling that follows from it and their parent's slot.
 struct Order<'a> {
@@ -196,11 +201,15 @@ impl<'a> Grower<'a> {
         }));
 
         let (nodes, root_sum) = (Vec::from_iter(pairs.iter().map(|pair| pair.0)), OnceLock::new());
-        let sink = |feature: usize, histograms: &mut [Sum]| {
+        let sink = |feature: usize, fill: &Fill| {
             if nodes == [0] {
-                root_sum.get_or_init(|| histograms.iter().fold(Sum::default(), |total, &sum| total + sum));
+                root_sum.get_or_init(|| {
+                    let mut sums = BinSums::default();
+                    fill(0, &mut sums);
+                    sums.total()
+                });
             }
-            self.receive(growth, &orders, feature, histograms);
+            self.receive(growth, &orders, root_sum.get(), feature, fill);
         };
         let cell_sink =
             |place: usize, cells| self.receive_cells(growth, &orders[place], root_sum.get(), cells);
@@ -214,7 +223,10 @@ impl<'a> Grower<'a> {
                 return out_of_step();
             };
             found.root.into_iter().for_each(|sum| _ = root_sum.set(sum));
-            found.dense.into_par_iter().for_each(|(feature, mut sums)| sink(feature as usize, &mut sums.0));
+            found.dense.into_par_iter().for_each(|(feature, Packed(all))| {
+                let bins = all.len() / nodes.len();
+                sink(feature as usize, &|place, sums| sums.set(View::Apart(&all[place * bins..][..bins])))
+            });
             found.listed.into_par_iter().enumerate().for_each(|(place, cells)| cell_sink(place, cells.0));
         }
 
@@ -258,30 +270,45 @@ impl<'a> Grower<'a> {
     }
 
     /// Takes one feature's histograms of the summed nodes, derives their siblings', and searches all.
-    fn receive(&self, growth: &Growth, orders: &[Order], feature: usize, histograms: &mut [Sum]) {
-        let (mut kept, mut scratch) = (lock(&self.kept[&feature]), Scratch::default());
-        let (mut spare, bins) = (Running::default(), histograms.len() / orders.len());
-        for (Order { summed, derived }, histogram) in orders.iter().zip(histograms.chunks_mut(bins)) {
-            let is_searched = |arrival: &Arrival| arrival.features.binary_search(&(feature as u32)).is_ok();
-            let is_needed = |arrival: &Arrival| arrival.keep_in.is_some() || is_searched(arrival);
+    fn receive(
+        &self,
+        growth: &Growth,
+        orders: &[Order],
+        root_sum: Option<&Sum>,
+        feature: usize,
+        fill: &Fill,
+    ) {
+        let (kept, mut room) = (&mut *lock(&self.kept[&feature]), Room::default());
+        let (mut own, mut rest) = (BinSums::default(), BinSums::default());
+        let is_searched = |arrival: &Arrival| {
+            arrival.features.len() == self.encoding.encoder.features.len()
+                || arrival.features.binary_search(&(feature as u32)).is_ok()
+        };
+        let is_needed = |arrival: &Arrival| arrival.keep_in.is_some() || is_searched(arrival);
+        for (place, Order { summed, derived }) in orders.iter().enumerate() {
             let derived = derived.as_ref().filter(|derived| is_needed(&derived.0));
             if derived.is_none() && !is_needed(summed) {
                 continue;
             }
-            let slots = kept.len().max(summed.keep_in.map_or(0, |slot| slot + 1));
-            kept.resize(slots, Running::default());
-            let mut sums = std::mem::take(summed.keep_in.map_or(&mut spare, |slot| &mut kept[slot]));
-            sums.fill(histogram);
+            if let Some((_, slot)) = derived {
+                kept[*slot].prefetch();
+            }
+            fill(place, &mut own);
+            own.add_up();
             if is_searched(summed) {
-                self.search(growth, summed, feature, &sums, &mut scratch);
+                self.search(growth, summed, root_sum, feature, &own, &mut room);
             }
             if let Some((arrival, slot)) = derived {
-                kept[*slot].subtract(&sums);
+                rest.set_difference(&kept[*slot], &own);
                 if is_searched(arrival) {
-                    self.search(growth, arrival, feature, &kept[*slot], &mut scratch);
+                    self.search(growth, arrival, root_sum, feature, &rest, &mut room);
                 }
+                arrival.keep_in.into_iter().for_each(|slot| kept[slot].set(rest.view()));
             }
-            *summed.keep_in.map_or(&mut spare, |slot| &mut kept[slot]) = sums;
+            if let Some(slot) = summed.keep_in {
+                kept.resize(kept.len().max(slot + 1), BinSums::default());
+                kept[slot].set(own.view());
+            }
         }
     }
 
@@ -317,7 +344,7 @@ impl<'a> Grower<'a> {
         mut cells: &[Cell],
     ) {
         let unsplit = growth.judge.unsplit(total, growth.buds[arrival.node as usize].bounds);
-        let (mut histogram, mut sums, mut scratch) = (Vec::new(), Running::default(), Scratch::default());
+        let (mut sums, mut room) = (BinSums::default(), Room::default());
         while let Some(first) = cells.first().filter(|_| !arrival.features.is_empty()) {
             features = &features
                 [features.iter().take_while(|listed| listed.cells().end <= first.cell as u32).count()..];
@@ -329,35 +356,45 @@ impl<'a> Grower<'a> {
             if growth.judge.most_gain(own.iter().map(|cell| cell.sum), total, unsplit) >= least_gain
                 && arrival.features.binary_search(&listed.feature).is_ok()
             {
-                histogram.clear();
-                histogram.resize(listed.bins as usize, Sum::default());
+                let histogram = sums.set_zeros(listed.bins as usize);
                 histogram[usize::from(listed.absent)] = own.iter().fold(total, |rest, cell| rest - cell.sum);
                 own.iter()
                     .for_each(|cell| histogram[(cell.cell as u32 - listed.first_cell) as usize] = cell.sum);
-                sums.fill(&mut histogram);
-                self.search(growth, arrival, listed.feature as usize, &sums, &mut scratch);
+                sums.add_up();
+                self.search(growth, arrival, Some(&total), listed.feature as usize, &sums, &mut room);
             }
         }
     }
 
+    /// `sums` have been added up. `total` is given unless the node's bud has it.
     fn search(
         &self,
         growth: &Growth,
         arrival: &Arrival,
+        total: Option<&Sum>,
         feature: usize,
-        sums: &Running,
-        scratch: &mut Scratch,
+        sums: &BinSums,
+        (running, scratch): &mut Room,
     ) {
+        let (judge, bud) = (&growth.judge, &growth.buds[arrival.node as usize]);
+        let least_gain = f64::from_bits(arrival.least_gain.load(Ordering::Relaxed));
+        let has_numbers = matches!(self.encoding.encoder.features[feature], Binning::Numbers(_));
+        if has_numbers
+            && !judge.may_gain(sums, judge.unsplit(*total.unwrap_or(&bud.sum), bud.bounds), least_gain)
+        {
+            return;
+        }
+        running.fill(sums);
         let search = Search {
             feature: feature as u32,
-            sums,
-            bounds: growth.buds[arrival.node as usize].bounds,
+            sums: running,
+            bounds: bud.bounds,
             direction: self.settings.constraints.direction(feature as u32),
-            least_gain: f64::from_bits(arrival.least_gain.load(Ordering::Relaxed)),
+            least_gain,
         };
-        let found = match self.encoding.encoder.features[feature] {
-            Binning::Numbers(_) => growth.judge.split_numbers(&search, &mut scratch.scores),
-            Binning::Categories(_) => split_categories(&growth.judge, &search, scratch),
+        let found = match has_numbers {
+            true => judge.split_numbers(&search, &mut scratch.scores),
+            false => split_categories(judge, &search, scratch),
         };
         let Some(found) = found else { return };
         let mut best = lock(&arrival.best);

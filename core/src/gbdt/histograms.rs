@@ -1,18 +1,17 @@
 //! Summing the histograms of some nodes over a shard's blocks, on all threads.
 
-use std::ops::Range;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
+use super::bin_sums::{BinSums, View};
 use super::fixed_point::{Plane, Scale, Sum};
-use super::node_rows::NodeRows;
+use super::lineup::{Lineup, Source};
 use crate::Dataset;
-use crate::dataset::{Layout, Lists};
+use crate::dataset::Layout;
 use crate::kernels::histogram::{Ahead, PANEL, accumulate};
-use crate::kernels::{Bins, Rows, vectorized};
-use crate::objective::Gradient;
+use crate::kernels::{Bins, MAX_BLOCK_ROWS, vectorized};
+use crate::spread::{spread, spread_over};
 use crate::sync::lock;
 
 /// The most cells that a thread sums into at once, unless a single panel has more.
@@ -21,18 +20,14 @@ const MAX_CELLS: usize = 1 << 17;
 /// The most rows whose words are lined up for all threads at once.
 const SHARED_ROWS: usize = 1 << 18;
 /// Clearing and joining a node's cells for one more thread costs as much as adding this many rows.
-const ROWS_PER_JOIN: usize = 600;
+const ROWS_PER_JOIN: usize = 300;
+/// Reading a word that another thread has written costs as much as adding it to this many columns.
+const COLUMNS_PER_READ: usize = 3;
 
-/// Receives a feature's sums by node and bin. It is called from many threads.
-pub(super) type Sink<'a> = dyn Fn(usize, &mut [Sum]) + Sync + 'a;
-
-/// A block as the growing tree sees it.
-pub(super) struct Source<'a> {
-    pub columns: &'a [Bins],
-    pub lists: &'a Lists,
-    pub gradients: &'a [Gradient],
-    pub nodes: &'a NodeRows,
-}
+/// Writes one feature's sums in the node at this place among those asked for.
+pub(super) type Fill<'a> = dyn Fn(usize, &mut BinSums) + 'a;
+/// Receives a feature. It is called from many threads.
+pub(super) type Sink<'a> = dyn Fn(usize, &Fill) + Sync + 'a;
 
 /// Columns that are summed in one pass over the rows.
 struct Panel {
@@ -45,6 +40,10 @@ impl Panel {
     fn cells(&self) -> usize {
         self.columns.len() * self.stride
     }
+
+    fn bytes_in<'a>(&self, sources: &[Source<'a>]) -> impl Iterator<Item = &'a [u8]> {
+        sources.iter().flat_map(|source| self.columns.iter().map(|&column| source.columns[column].narrow()))
+    }
 }
 
 /// Sums the histograms of one tree at a time.
@@ -54,33 +53,28 @@ pub(super) struct Summer {
     wanted: Vec<bool>,
     panels: Vec<Panel>,
     /// Buffers between uses, since fresh pages cost more than the sums of a small node.
-    idle: Mutex<Vec<Partial>>,
+    idle: Idle,
+}
+
+/// By thread, so that a buffer is still in the cache of the one that takes it up again.
+struct Idle(Vec<Mutex<[Vec<Vec<i64>>; 2]>>);
+
+#[derive(Clone, Copy)]
+enum Buffer {
+    Cells,
+    Words,
 }
 
 /// One thread's sums for a run of panels. Both arrays go by node, panel, column and code.
-#[derive(Default)]
 struct Partial {
+    plane: Plane,
+    /// The thread that `cells` goes back to.
+    owner: usize,
     cells: Vec<i64>,
     /// Where a node's cells are emptied before they could overflow. Empty until then.
     spilled: Vec<Vec<Sum>>,
     /// By node, a bound on its cells.
     loads: Vec<Sum>,
-    words: Vec<i64>,
-}
-
-/// The words of some nodes' rows in one block, lined up once for all panels.
-struct Lineup<'a> {
-    columns: &'a [Bins],
-    words: Vec<i64>,
-    pieces: Vec<Piece<'a>>,
-}
-
-/// Rows of one node that can be added without overflow.
-struct Piece<'a> {
-    node: usize,
-    rows: Rows<'a>,
-    words: Range<usize>,
-    load: Sum,
 }
 
 impl Summer {
@@ -99,8 +93,9 @@ impl Summer {
         // With few rows, threads take whole panels, so each should get as many.
         let threads = if data.rows() <= SHARED_ROWS / 4 { rayon::current_num_threads() } else { 1 };
         let count = narrow.len().div_ceil(PANEL).next_multiple_of(threads).min(narrow.len());
-        let panels = even_parts(&narrow, count).chain(wide.chunks(PANEL / 2)).map(panel).collect();
-        Self { scale, wanted, panels, idle: previous.map(|previous| previous.idle).unwrap_or_default() }
+        let wide = even_parts(&wide, wide.len().div_ceil(PANEL - 1));
+        let panels = even_parts(&narrow, count).chain(wide).map(panel).collect();
+        Self { scale, wanted, panels, idle: previous.map_or_else(Idle::new, |previous| previous.idle) }
     }
 
     /// The stored columns that the tree needs.
@@ -112,178 +107,161 @@ impl Summer {
         if self.panels.is_empty() {
             return;
         }
-        let threads = rayon::current_num_threads();
-        let rows: usize = sources
-            .iter()
-            .map(|source| nodes.iter().map(|&node| source.nodes.count(node)).sum::<usize>())
-            .sum();
-        let (panels, cells) =
-            (self.panels.len(), nodes.len() * self.panels.iter().map(Panel::cells).sum::<usize>());
-        // Threads that share a panel each need cells of their own, but none of them is left idle.
-        let idle_rows = rows * (panels.next_multiple_of(threads) - panels) / panels;
-        if rows <= SHARED_ROWS && idle_rows <= ROWS_PER_JOIN * nodes.len() * threads {
-            let runs = (4 * cells).div_ceil(MAX_CELLS).max(4 * threads);
-            self.sum_by_panels(layout, sources, nodes, runs.min(panels), sink);
+        let (threads, panels, rows) =
+            (rayon::current_num_threads(), self.panels.len(), Source::count(sources, nodes));
+        let columns: usize = self.panels.iter().map(|panel| panel.columns.len()).sum();
+        // Small blocks, such as samples, are taken several at a time.
+        let groups = |most_rows: usize| {
+            let held: usize = sources.iter().map(|source| source.gradients.len()).sum();
+            let count = held.div_ceil(most_rows).max(1).next_multiple_of(threads);
+            Vec::from_iter(even_parts(sources, count.min(sources.len())))
+        };
+        // Threads that share a panel each need cells of their own, but neither wait nor read others' words.
+        let lost_rows = rows * (panels.next_multiple_of(threads) - panels) / panels
+            + rows * threads * COLUMNS_PER_READ / columns;
+        if rows <= SHARED_ROWS && lost_rows <= ROWS_PER_JOIN * nodes.len() * threads {
+            self.sum_by_panels(layout, &groups(2 * MAX_BLOCK_ROWS), nodes, sink);
         } else {
-            self.sum_by_blocks(layout, sources, nodes, cells.div_ceil(MAX_CELLS).min(panels), sink);
+            self.sum_by_blocks(layout, &groups(MAX_BLOCK_ROWS), nodes, sink);
         }
     }
 
-    /// One thread sums each run of panels.
-    fn sum_by_panels(&self, layout: &Layout, sources: &[Source], nodes: &[u32], runs: usize, sink: &Sink) {
+    /// One thread sums each panel.
+    fn sum_by_panels(&self, layout: &Layout, groups: &[&[Source]], nodes: &[u32], sink: &Sink) {
         let line_up = |&plane: &Plane| {
-            let lineups = sources.par_iter().map(|source| self.line_up(plane, source, nodes, Vec::new()));
+            let lineups =
+                groups.par_iter().with_max_len(1).map(|sources| self.line_up(plane, sources, nodes));
             (plane, lineups.collect::<Vec<_>>())
         };
         let planes = Vec::from_iter(self.scale.planes().iter().map(line_up));
-        Vec::from_iter(even_parts(&self.panels, runs)).into_par_iter().with_max_len(1).for_each(|panels| {
+        let sum_panel = |_: &mut (), panel: &Panel, next: Option<usize>| {
+            let panels = std::slice::from_ref(panel);
             let partials = Vec::from_iter(planes.iter().map(|(plane, lineups)| {
-                let mut partial = self.partial(panels, nodes.len());
-                for (number, lineup) in lineups.iter().enumerate() {
-                    partial.add(*plane, panels, lineup, lineups.get(number + 1));
+                let mut partial = self.partial(*plane, panels, nodes.len());
+                for (number, (_, lineup)) in lineups.iter().enumerate() {
+                    let coming = groups.get(number + 1).map(|sources| (panel, sources));
+                    let coming = coming.or(next.map(|next| (&self.panels[next], &groups[0])));
+                    partial.add(panels, lineup, |_| {
+                        coming.iter().flat_map(|(panel, sources)| panel.bytes_in(sources)).collect()
+                    });
                 }
-                (*plane, partial)
+                partial
             }));
             column_starts(panels).for_each(|column| self.deliver(layout, column, &partials, sink));
-            lock(&self.idle).extend(partials.into_iter().map(|(_, partial)| partial));
-        });
+            partials
+                .into_iter()
+                .for_each(|partial| self.idle.put(Buffer::Cells, partial.owner, partial.cells));
+        };
+        spread_over(rayon::current_num_threads(), &self.panels, || (), sum_panel);
+        for (owner, lineup) in planes.into_iter().flat_map(|(_, lineups)| lineups) {
+            self.idle.put(Buffer::Words, owner, lineup.words);
+        }
     }
 
-    /// Several threads may sum each run of panels, each taking the next block when it is free.
-    fn sum_by_blocks(&self, layout: &Layout, sources: &[Source], nodes: &[u32], runs: usize, sink: &Sink) {
-        let threads = rayon::current_num_threads();
-        let helpers = (4 * threads / runs).min(threads).min(sources.len()).max(1);
+    /// Several threads may sum each run of panels, each over some of the blocks.
+    fn sum_by_blocks(&self, layout: &Layout, groups: &[&[Source]], nodes: &[u32], sink: &Sink) {
+        let cells = nodes.len() * self.panels.iter().map(Panel::cells).sum::<usize>();
+        let (threads, runs) =
+            (rayon::current_num_threads(), cells.div_ceil(MAX_CELLS).min(self.panels.len()));
+        let helpers = (4 * threads / runs).clamp(1, threads);
         Vec::from_iter(even_parts(&self.panels, runs)).into_par_iter().with_max_len(1).for_each(|panels| {
-            let mut partials = Vec::new();
-            for &plane in self.scale.planes() {
-                let next_source = AtomicUsize::new(0);
-                let help = |_| {
-                    let mut partial = None;
-                    while let Some(source) = sources.get(next_source.fetch_add(1, Ordering::Relaxed)) {
-                        let partial = partial.get_or_insert_with(|| self.partial(panels, nodes.len()));
-                        let lineup = self.line_up(plane, source, nodes, std::mem::take(&mut partial.words));
-                        partial.add(plane, panels, &lineup, None);
-                        partial.words = lineup.words;
-                    }
-                    Some((plane, partial?))
-                };
-                partials.par_extend((0..helpers).into_par_iter().with_max_len(1).filter_map(help));
-            }
-            let columns = Vec::from_iter(column_starts(panels));
-            columns.into_par_iter().for_each(|column| self.deliver(layout, column, &partials, sink));
-            lock(&self.idle).extend(partials.into_iter().map(|(_, partial)| partial));
+            let add = |partial: &mut Partial, &sources: &&[Source], next: Option<usize>| {
+                let (owner, lineup) = self.line_up(partial.plane, sources, nodes);
+                let next = next.map_or(&[][..], |next| groups[next]);
+                partial.add(panels, &lineup, |number| {
+                    let (panel, of) =
+                        panels.get(number + 1).map_or((&panels[0], next), |panel| (panel, sources));
+                    let gradients =
+                        next.iter().flat_map(|source| even_parts(source.gradients, panels.len()).nth(number));
+                    panel.bytes_in(of).chain(gradients.map(bytemuck::must_cast_slice)).collect()
+                });
+                self.idle.put(Buffer::Words, owner, lineup.words);
+            };
+            let sum_plane = |&plane: &Plane| {
+                spread_over(helpers, groups, || self.partial(plane, panels, nodes.len()), add)
+            };
+            let partials = Vec::from_iter(self.scale.planes().iter().flat_map(sum_plane));
+            spread(column_starts(panels), || (), |_, column| self.deliver(layout, column, &partials, sink));
+            partials
+                .into_iter()
+                .for_each(|partial| self.idle.put(Buffer::Cells, partial.owner, partial.cells));
         });
     }
 
-    fn partial(&self, panels: &[Panel], nodes: usize) -> Partial {
-        let mut partial = lock(&self.idle).pop().unwrap_or_default();
-        partial.cells.clear();
-        partial.cells.resize(nodes * panels.iter().map(Panel::cells).sum::<usize>(), 0);
-        partial.spilled.resize(nodes, Vec::new());
-        partial.spilled.iter_mut().for_each(Vec::clear);
-        partial.loads.clear();
-        partial.loads.resize(nodes, Sum::default());
-        partial
+    fn partial(&self, plane: Plane, panels: &[Panel], nodes: usize) -> Partial {
+        let (owner, mut cells) = self.idle.take(Buffer::Cells);
+        cells.clear();
+        cells.resize(nodes * panels.iter().map(Panel::cells).sum::<usize>(), 0);
+        Partial { plane, owner, cells, spilled: vec![Vec::new(); nodes], loads: vec![Sum::default(); nodes] }
     }
 
-    fn line_up<'a>(
-        &self,
-        plane: Plane,
-        source: &Source<'a>,
-        nodes: &[u32],
-        mut all_words: Vec<i64>,
-    ) -> Lineup<'a> {
-        let rows = nodes.iter().map(|&node| source.nodes.count(node)).sum();
-        all_words.resize(all_words.len().max(rows), 0);
-        let (mut pieces, mut first) = (Vec::with_capacity(nodes.len()), 0);
-        for (node, rows) in nodes.iter().map(|&node| source.nodes.rows(node)).enumerate() {
-            let count = rows.ids().len();
-            let words = &mut all_words[first..first + count];
-            rows.gather(source.gradients, bytemuck::must_cast_slice_mut(words));
-            vectorized(
-                #[inline(always)]
-                || {
-                    plane.encode(self.scale, words);
-                    let (mut done, mut step) = (0, count);
-                    while done < count {
-                        let end = count.min(done + step);
-                        let load = plane.load(&words[done..end]);
-                        if !Plane::can_hold(load) && step > 1 {
-                            step = step.div_ceil(2);
-                            continue;
-                        }
-                        pieces.push(Piece {
-                            node,
-                            rows: rows.slice(done..end),
-                            words: first + done..first + end,
-                            load,
-                        });
-                        done = end;
-                    }
-                },
-            );
-            first += count;
-        }
-        Lineup { columns: source.columns, words: all_words, pieces }
+    /// Also returns the thread that its words go back to.
+    fn line_up<'a>(&self, plane: Plane, sources: &[Source<'a>], nodes: &[u32]) -> (usize, Lineup<'a>) {
+        let (owner, words) = self.idle.take(Buffer::Words);
+        (owner, Lineup::new(plane, self.scale, sources, nodes, words))
     }
 
-    /// Joins the threads' sums of the column whose cells are at `start`, and hands each feature's to `sink`.
-    fn deliver(
-        &self,
-        layout: &Layout,
-        (column, start): (usize, usize),
-        partials: &[(Plane, Partial)],
-        sink: &Sink,
-    ) {
-        let [(first_plane, first), others @ ..] = partials else { return };
-        let (column, nodes) = (&layout.columns[column], first.loads.len());
-        let mut by_code = Vec::with_capacity(nodes * column.codes);
-        vectorized(
-            #[inline(always)]
-            || {
-                for node in 0..nodes {
-                    let cells = node * (first.cells.len() / nodes) + start;
-                    first_plane.decode_onto(&first.cells[cells..][..column.codes], &mut by_code);
-                    let sums = &mut by_code[node * column.codes..];
-                    for (plane, partial) in others {
-                        plane.decode_into(&partial.cells[cells..], sums);
-                    }
-                    for (_, partial) in partials {
-                        for (sum, &spilled) in
-                            sums.iter_mut().zip(partial.spilled[node].get(start..).unwrap_or_default())
-                        {
-                            *sum += spilled;
-                        }
-                    }
-                }
-            },
-        );
+    /// Hands `sink` each feature of the column whose cells are at `start`.
+    fn deliver(&self, layout: &Layout, (column, start): (usize, usize), partials: &[Partial], sink: &Sink) {
+        let (column, Some(first)) = (&layout.columns[column], partials.first()) else { return };
+        let join = |node: usize, sums: &mut BinSums| join(partials, node, start..start + column.codes, sums);
         if let [member] = &column.members[..] {
-            return sink(member.feature, &mut by_code);
+            return sink(member.feature, &join);
         }
-        let total = |sums: &[Sum]| sums.iter().fold(Sum::default(), |total, &sum| total + sum);
-        let (totals, mut by_bin) = (Vec::from_iter(by_code.chunks(column.codes).map(total)), Vec::new());
+        let by_code = Vec::from_iter((0..first.loads.len()).map(|node| {
+            let mut sums = BinSums::default();
+            join(node, &mut sums);
+            (sums.total(), sums)
+        }));
         for member in column.members.iter().filter(|member| self.wanted[member.feature]) {
-            by_bin.clear();
-            by_bin.resize(nodes * member.bins, Sum::default());
-            for ((by_bin, by_code), &total) in
-                by_bin.chunks_mut(member.bins).zip(by_code.chunks(column.codes)).zip(&totals)
-            {
-                let mut rest = total;
-                for &(code, bin) in &member.unusual_codes {
-                    by_bin[usize::from(bin)] += by_code[usize::from(code)];
-                    rest = rest - by_code[usize::from(code)];
-                }
-                by_bin[usize::from(member.usual_bin)] = rest;
-            }
-            sink(member.feature, &mut by_bin);
+            sink(member.feature, &|node, sums| sums.set_member(member, &by_code[node].1, by_code[node].0));
         }
     }
 }
 
+/// Adds up the threads' sums in some of a node's cells.
+fn join(partials: &[Partial], node: usize, cells: std::ops::Range<usize>, sums: &mut BinSums) {
+    let own = |partial: &'_ Partial| node * (partial.cells.len() / partial.loads.len());
+    let words = |number: usize| &partials[number].cells[own(&partials[number])..][cells.clone()];
+    if partials.iter().all(|partial| partial.plane == Plane::Both && partial.spilled[node].is_empty())
+        && Plane::can_hold(partials.iter().map(|partial| partial.loads[node]).sum())
+    {
+        sums.set(View::Packed(words(0)));
+        return (1..partials.len()).for_each(|number| sums.add_packed(words(number)));
+    }
+    let sums = sums.set_zeros(cells.len());
+    vectorized(
+        #[inline(always)]
+        || {
+            for (number, partial) in partials.iter().enumerate() {
+                partial.plane.decode_into(words(number), sums);
+                let spilled = partial.spilled[node].get(cells.start..).unwrap_or_default();
+                let sums = bytemuck::must_cast_slice_mut::<_, i64>(sums).iter_mut();
+                sums.zip(bytemuck::must_cast_slice::<_, i64>(spilled))
+                    .for_each(|(sum, spilled)| *sum += spilled);
+            }
+        },
+    );
+}
+
+impl Idle {
+    fn new() -> Self {
+        Self((0..rayon::current_num_threads()).map(|_| Mutex::default()).collect())
+    }
+
+    fn take(&self, buffer: Buffer) -> (usize, Vec<i64>) {
+        let thread = rayon::current_thread_index().unwrap_or(0) % self.0.len();
+        (thread, lock(&self.0[thread])[buffer as usize].pop().unwrap_or_default())
+    }
+
+    fn put(&self, buffer: Buffer, owner: usize, contents: Vec<i64>) {
+        lock(&self.0[owner])[buffer as usize].push(contents);
+    }
+}
+
 impl Partial {
-    /// Adds a block's rows, and fetches ahead for the `next` block.
-    fn add(&mut self, plane: Plane, panels: &[Panel], lineup: &Lineup, next: Option<&Lineup>) {
+    /// While it is at each panel, it fetches what `coming` says is needed after that one.
+    fn add<'a>(&mut self, panels: &[Panel], lineup: &Lineup, coming: impl Fn(usize) -> Vec<&'a [u8]>) {
         let node_cells = self.cells.len() / self.loads.len();
         let must_spill = Vec::from_iter(lineup.pieces.iter().map(|piece| {
             let load = &mut self.loads[piece.node];
@@ -293,15 +271,7 @@ impl Partial {
         }));
         let mut start = 0;
         for (number, panel) in panels.iter().enumerate() {
-            let column = |place: usize| &lineup.columns[panel.columns[place % panel.columns.len()]];
-            let columns: [&Bins; PANEL] = std::array::from_fn(column);
-            let coming =
-                panels.get(number + 1).map(|panel| (panel, lineup)).or(next.map(|next| (&panels[0], next)));
-            let mut ahead = Ahead::new(
-                coming
-                    .iter()
-                    .flat_map(|(panel, lineup)| panel.columns.iter().map(|&column| &lineup.columns[column])),
-            );
+            let mut ahead = Ahead::new(coming(number));
             for (piece, &must_spill) in lineup.pieces.iter().zip(&must_spill) {
                 let cells = &mut self.cells[piece.node * node_cells + start..][..panel.cells()];
                 if must_spill {
@@ -309,17 +279,12 @@ impl Partial {
                     spilled.resize(node_cells, Sum::default());
                     vectorized(
                         #[inline(always)]
-                        || plane.decode_into(cells, &mut spilled[start..]),
+                        || self.plane.decode_into(cells, &mut spilled[start..]),
                     );
                     cells.fill(0);
                 }
-                accumulate(
-                    piece.rows,
-                    &lineup.words[piece.words.clone()],
-                    &columns[..panel.columns.len()],
-                    cells,
-                    &mut ahead,
-                );
+                let words = &lineup.words[piece.words.clone()];
+                accumulate(piece.rows, words, piece.columns, &panel.columns, cells, &mut ahead);
             }
             start += panel.cells();
         }

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::fixed_point::{Scale, Sum};
-use super::histograms::Source;
+use super::lineup::Source;
 use crate::sync::lock;
 
 /// The sums of one node's rows in one cell. Lists of these are in order of cell.

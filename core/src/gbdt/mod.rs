@@ -4,6 +4,7 @@
 //! the shards and gets back integer sums, so a model cannot depend on how the rows are spread.
 
 mod assess;
+mod bin_sums;
 mod boost;
 mod category_split;
 mod command;
@@ -14,6 +15,7 @@ mod fixed_point;
 mod grow;
 mod histograms;
 mod leaf_sums;
+mod lineup;
 mod listed;
 mod node_rows;
 mod placed;
@@ -21,6 +23,7 @@ mod plan;
 mod refit;
 mod running;
 mod sample;
+mod screen;
 mod settings;
 mod shard;
 mod split;

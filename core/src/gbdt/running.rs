@@ -1,6 +1,7 @@
 //! One feature's sums in one node, added up from bin 0 on, so that each entry is a split's left child.
 
-use super::fixed_point::Sum;
+use super::bin_sums::{BinSums, View};
+use super::fixed_point::{Plane, Sum};
 use crate::kernels::math::to_float;
 use crate::kernels::vectorized;
 
@@ -14,25 +15,24 @@ pub(super) struct Running {
 }
 
 impl Running {
-    /// Uses `histogram` as working space.
-    pub fn fill(&mut self, histogram: &mut [Sum]) {
-        let mut total = Sum::default();
-        for sum in &mut *histogram {
-            total += *sum;
-            *sum = total;
-        }
-        self.gradients.resize(histogram.len(), 0.0);
-        self.hessians.resize(histogram.len(), 0.0);
+    /// `sums` must have been added up.
+    pub fn fill(&mut self, sums: &BinSums) {
         vectorized(
             #[inline(always)]
-            || {
-                for ((gradient, hessian), sum) in
-                    self.gradients.iter_mut().zip(&mut self.hessians).zip(&*histogram)
-                {
-                    (*gradient, *hessian) = (to_float(sum.gradient), to_float(sum.hessian));
-                }
+            || match sums.view() {
+                View::Packed(words) => self.convert(words.iter().map(|&word| Plane::split(word))),
+                View::Apart(sums) => self.convert(sums.iter().copied()),
             },
         );
+    }
+
+    #[inline(always)]
+    fn convert(&mut self, sums: impl ExactSizeIterator<Item = Sum>) {
+        self.gradients.resize(sums.len(), 0.0);
+        self.hessians.resize(sums.len(), 0.0);
+        for ((gradient, hessian), sum) in self.gradients.iter_mut().zip(&mut self.hessians).zip(sums) {
+            [*gradient, *hessian] = sum.floats();
+        }
     }
 
     /// Starts again with an empty bin, and then has `bins`.
@@ -45,20 +45,6 @@ impl Running {
             self.gradients.push(total[0]);
             self.hessians.push(total[1]);
         }
-    }
-
-    /// Takes off the sums of some of the node's rows.
-    pub fn subtract(&mut self, part: &Self) {
-        vectorized(
-            #[inline(always)]
-            || {
-                for (whole, part) in
-                    [(&mut self.gradients, &part.gradients), (&mut self.hessians, &part.hessians)]
-                {
-                    whole.iter_mut().zip(part).for_each(|(whole, part)| *whole -= part);
-                }
-            },
-        );
     }
 
     pub fn bins(&self) -> usize {

@@ -6,11 +6,13 @@ use std::sync::Mutex;
 use rayon::prelude::*;
 
 use super::assess::{assess_groups, assess_rows};
+use super::bin_sums::BinSums;
 use super::command::{
     Advance, Answer, Histograms, Job, Moves, Packed, Request, RoundSums, TreeStart, out_of_step,
 };
 use super::fixed_point::Sum;
-use super::histograms::{Sink, Source, Summer};
+use super::histograms::{Sink, Summer};
+use super::lineup::Source;
 use super::listed::{CellSink, CellSummer};
 use super::node_rows::NodeRows;
 use super::placed::{Origin, Placed, locate};
@@ -23,6 +25,7 @@ use crate::memory::Reservation;
 use crate::metric::LabelSums;
 use crate::model::{Forest, Tree};
 use crate::objective::{Gradient, Objective};
+use crate::spread::spread;
 use crate::sync::{lock, unwrap_lock};
 use crate::{Dataset, Encoding, Result};
 
@@ -162,8 +165,13 @@ impl TreeShard {
     fn grow(&mut self, moves: &Moves, nodes: &[u32]) -> Result<Histograms> {
         let root = self.move_rows(moves)?;
         let (dense, listed) = (Mutex::new(Vec::new()), Mutex::new(Vec::new()));
-        self.sum_histograms(nodes, &|feature, sums| {
-            lock(&dense).push((feature as u32, Packed(sums.to_vec())))
+        self.sum_histograms(nodes, &|feature, fill| {
+            let (mut all, mut sums) = (Vec::new(), BinSums::default());
+            for place in 0..nodes.len() {
+                fill(place, &mut sums);
+                sums.append_to(&mut all);
+            }
+            lock(&dense).push((feature as u32, Packed(all)))
         });
         self.sum_cells(nodes, &|place, cells| lock(&listed).push((place, Packed(cells))));
         let (mut dense, mut listed) = (unwrap_lock(dense), unwrap_lock(listed));
@@ -183,8 +191,8 @@ impl TreeShard {
         let routes = Vec::from_iter(
             divisions.iter().map(|division| locate(data, division.feature as usize, division.rule.test())),
         );
-        let work = fit.blocks.par_iter_mut().zip(data.blocks());
-        work.for_each_init(<(Bins, Vec<u16>)>::default, |(expanded, spare), (state, block)| {
+        let work = fit.blocks.iter_mut().zip(data.blocks());
+        spread(work, <(Bins, Vec<u16>)>::default, |(expanded, spare), (state, block)| {
             let (columns, lists) = if is_sampled {
                 (&state.sample.columns, &state.sample.lists)
             } else {
@@ -274,21 +282,22 @@ impl Fit {
         let (center, empty) = (data.encoding().target.center, || RoundSums::new(job, *outputs));
         let mut group_sums = empty();
         if job.uses_groups() {
-            let work = blocks.par_iter_mut().zip(data.blocks());
-            work.for_each_init(Default::default, |scratch, (state, block)| add_trees(block, state, scratch));
+            let work = blocks.iter_mut().zip(data.blocks());
+            spread(work, Default::default, |scratch, (state, block)| add_trees(block, state, scratch));
             group_sums = assess_groups(job, data, blocks, by_pairs);
         }
-        let sums = blocks.par_iter_mut().zip(data.blocks()).fold(
+        let work = blocks.iter_mut().zip(data.blocks());
+        let sums = spread(
+            work,
             || (empty(), Default::default()),
-            |(mut sums, mut scratch), (state, block)| {
+            |(sums, scratch), (state, block)| {
                 if !job.uses_groups() {
-                    add_trees(block, state, &mut scratch);
+                    add_trees(block, state, scratch);
                 }
-                assess_rows(job, center, block, state, by_pairs, &mut sums);
-                (sums, scratch)
+                assess_rows(job, center, block, state, by_pairs, sums);
             },
         );
-        let sums = sums.map(|(sums, _)| sums).reduce(empty, RoundSums::merged).merged(group_sums);
+        let sums = sums.into_iter().map(|(sums, _)| sums).fold(group_sums, RoundSums::merged);
         if !self.job.is_dart {
             self.trees.clear();
         }
@@ -300,23 +309,25 @@ impl Fit {
         start.features.iter().flatten().for_each(|&feature| wanted[feature as usize] = true);
         let summer = Summer::new(data, start.scale, wanted, self.growing.take().map(|growing| growing.1));
         let (columns, holdout) = (summer.columns(), self.job.holdout);
-        let work = self.blocks.par_iter_mut().zip(data.blocks());
-        work.for_each_init(Default::default, |scratch, (state, block)| {
+        let work = self.blocks.iter_mut().zip(data.blocks());
+        spread(work, Default::default, |scratch, (state, block)| {
             state.start_tree(block, holdout, start, &columns, scratch)
         });
         self.growing = Some((start.clone(), summer));
         let bytes = self.blocks.iter().map(|state| state.sample.bytes() + state.leaves.bytes()).sum();
         self.samples_memory.resize(bytes, "the sample that splits are chosen from")?;
 
-        let total = |source: Source| {
-            let rows = source.nodes.rows(0).ids().iter();
-            rows.fold(Sum::default(), |total, &row| {
-                total + start.scale.round(source.gradients[usize::from(row)])
-            })
+        let total = |source: Source| -> Sum {
+            source
+                .nodes
+                .rows(0)
+                .ids()
+                .iter()
+                .map(|&row| start.scale.round(source.gradients[usize::from(row)]))
+                .sum()
         };
         let has_lists = data.encoding().listing.cells > 0;
-        Ok(has_lists
-            .then(|| self.sources(data).into_par_iter().map(total).reduce(Sum::default, |a, b| a + b)))
+        Ok(has_lists.then(|| self.sources(data).into_par_iter().map(total).sum()))
     }
 
     fn sources<'a>(&'a self, data: &'a Dataset) -> Vec<Source<'a>> {
@@ -346,24 +357,23 @@ impl Fit {
     ) -> Packed<T> {
         let placed = Placed::new(tree, data);
         let empty = || vec![T::default(); placed.walk.leaf_count() * width];
-        let share = self.blocks.len().div_ceil(4 * rayon::current_num_threads()).max(1);
-        let sums =
-            self.blocks.par_chunks_mut(share).zip(data.blocks().par_chunks(share)).map(|(states, blocks)| {
-                let (mut sums, mut spare) = (empty(), Vec::new());
-                for (state, block) in states.iter_mut().zip(blocks) {
-                    if !std::mem::replace(&mut state.knows_leaves, true) {
-                        placed.find(block, &mut spare, &mut state.leaves);
-                        state.leaves.shrink();
-                    }
-                    add(block, state, &mut sums);
+        let work = self.blocks.iter_mut().zip(data.blocks());
+        let sums = spread(
+            work,
+            || (Packed(empty()), <(Vec<Bins>, Leaves)>::default()),
+            |(sums, (spare, leaves)), (state, block)| {
+                if !std::mem::replace(&mut state.knows_leaves, true) {
+                    placed.find(block, spare, leaves);
+                    state.leaves.trade(leaves);
                 }
-                Packed(sums)
-            });
+                add(block, state, &mut sums.0);
+            },
+        );
         let add_up = |mut sums: Packed<T>, other| {
             sums.add(&other);
             sums
         };
-        sums.reduce_with(add_up).unwrap_or_else(|| Packed(empty()))
+        sums.into_par_iter().map(|(sums, _)| sums).reduce_with(add_up).unwrap_or_else(|| Packed(empty()))
     }
 }
 

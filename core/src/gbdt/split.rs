@@ -1,8 +1,10 @@
 //! Finding the best split in one feature's histogram.
 
+use super::bin_sums::BinSums;
 use super::category_split::Caution;
 use super::fixed_point::{Magnitudes, Scale, Sum};
 use super::running::{Floats, Running, minus};
+use super::screen::Screen;
 use super::settings::Settings;
 use crate::kernels::math::{larger, smaller, to_float};
 use crate::kernels::vectorized;
@@ -166,22 +168,9 @@ impl Judge {
                 // Copies, which the compiler can keep in registers.
                 let (judge, direction, bounds, unsplit) =
                     (*self, f64::from(search.direction), bounds, unsplit);
-                if search.least_gain > 0.0 {
-                    // Most features fall short, which shows without a division. Bounds only lower a score.
-                    let bar = (unsplit + search.least_gain / judge.gain_unit)
-                        - 1e-9 * (unsplit.abs() + search.least_gain / judge.gain_unit);
-                    let mut passing = 0u64;
-                    for (left, right, allowed) in judge.children(lefts, omitted, total) {
-                        let (above, below) = judge.fraction(left, right);
-                        passing += u64::from(allowed & (above >= bar * below));
-                    }
-                    if passing == 0 {
-                        return None;
-                    }
-                }
                 scores.resize(lefts.bins(), 0.0);
                 let children = judge.children(lefts, omitted, total);
-                Some(if search.bounds == Bounds::NONE && direction == 0.0 {
+                if search.bounds == Bounds::NONE && direction == 0.0 {
                     let score = |left, right| {
                         let (above, below) = judge.fraction(left, right);
                         above / below
@@ -205,9 +194,9 @@ impl Judge {
                         ),
                         0.0,
                     )
-                })
+                }
             },
-        )?;
+        );
         let gain = self.as_gain(best - floor);
         let is_real = best - floor > unsplit.abs() * 1e-12;
         if !is_real || gain < search.least_gain {
@@ -219,6 +208,22 @@ impl Judge {
     /// By how much a node's own value lowers twice the loss.
     pub fn unsplit(&self, total: Sum, bounds: Bounds) -> f64 {
         self.fit(total.floats(), self.in_units(bounds)).1
+    }
+
+    /// False if no split between the bins of a numeric feature gains `least_gain`. It is far quicker than
+    /// the search, and most features fall short.
+    pub fn may_gain(&self, running: &BinSums, unsplit: f64, least_gain: f64) -> bool {
+        let wanted = least_gain / self.gain_unit;
+        // Bounds only lower a score, so they can be left out.
+        let bar = unsplit + wanted - Screen::SLACK * (unsplit.abs() + wanted);
+        least_gain <= 0.0
+            || Screen {
+                lambda: self.lambda,
+                alpha: self.alpha,
+                least_hessian: self.least_hessian as f64,
+                bar,
+            }
+            .passes(running)
     }
 
     /// A bound on the gain of any split of a node whose rows outside `bins` share one more bin.

@@ -60,6 +60,11 @@ impl Bins {
         size_of_val(&self.lines[..])
     }
 
+    #[inline(always)]
+    pub fn row_bytes(&self) -> usize {
+        1 + usize::from(self.wide)
+    }
+
     /// All rows, padding included.
     #[inline(always)]
     pub fn slice(&self) -> BinSlice<'_> {
@@ -84,7 +89,7 @@ impl Bins {
     /// Makes room for `rows` bins as wide as those of `other`.
     pub fn reshape_like(&mut self, other: &Self, rows: usize) {
         self.wide = other.wide;
-        let lines = rows.next_multiple_of(STRIP) * (1 + usize::from(self.wide)) / size_of::<CacheLine>();
+        let lines = rows.next_multiple_of(STRIP) * self.row_bytes() / size_of::<CacheLine>();
         self.lines.reserve_exact(lines.saturating_sub(self.lines.len()));
         self.lines.resize(lines.max(self.lines.len()), CacheLine([0; 64]));
     }
@@ -134,7 +139,7 @@ impl Bins {
 }
 
 /// Decides from a row's bin whether it turns right.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Test {
     /// Right if `bin - shift > limit`, wrapping in the column's width. A shift of 1 makes bin 0,
     /// the missing values, the largest.

@@ -8,34 +8,58 @@ use super::simd::prefetch;
 pub(crate) const PANEL: usize = 4;
 
 /// Rows between two rounds of prefetches.
-const RUN: usize = 16;
+const RUN: usize = 8;
 
-/// The columns that will be summed next, and how far they have been fetched. A node's rows are
-/// scattered over a column, so the CPU would not fetch it ahead by itself.
+/// Memory that will be needed next. A node's rows are scattered over a column, so the CPU would not
+/// fetch it ahead by itself.
 pub(crate) struct Ahead<'a> {
-    columns: [&'a [u8]; PANEL],
-    fetched: usize,
+    present: &'a [u8],
+    later: std::vec::IntoIter<&'a [u8]>,
 }
 
 impl<'a> Ahead<'a> {
-    pub fn new(columns: impl Iterator<Item = &'a Bins> + Clone) -> Self {
-        let mut columns = columns.map(Bins::narrow).cycle();
-        Self { columns: std::array::from_fn(|_| columns.next().unwrap_or_default()), fetched: 0 }
+    pub fn new(regions: Vec<&'a [u8]>) -> Self {
+        Self { present: &[], later: regions.into_iter() }
+    }
+
+    /// Where to fetch `step` bytes from for each of `runs` runs, and for how many of them that lasts.
+    /// If nothing is left, the step is 0.
+    #[inline(always)]
+    fn take(&mut self, runs: usize, step: usize) -> (*const u8, usize, usize) {
+        if self.present.is_empty() {
+            self.present = self.later.find(|region| !region.is_empty()).unwrap_or_default();
+        }
+        let (start, left) = (self.present.as_ptr(), self.present.len());
+        if left == 0 {
+            return (std::ptr::from_ref(self).cast(), 0, runs);
+        }
+        let runs = runs.min(left.div_ceil(step));
+        self.present = &self.present[left.min(runs * step)..];
+        (start, step, runs)
     }
 }
 
-/// Adds `words[i]` to each column's cell for row `i` of `rows`. The columns are all narrow or all
-/// wide, and `cells` has an equal share for each: 256 cells for a narrow one.
-pub(crate) fn accumulate(rows: Rows, words: &[i64], columns: &[&Bins], cells: &mut [i64], ahead: &mut Ahead) {
-    match *columns {
-        [a] => of_either_width(rows, words, [a], cells, ahead),
-        [a, b] => of_either_width(rows, words, [a, b], cells, ahead),
-        [a, b, c] => of_either_width(rows, words, [a, b, c], cells, ahead),
-        [a, b, c, d] => of_either_width(rows, words, [a, b, c, d], cells, ahead),
+/// Adds `words[i]` to the cell for row `i` of `rows`, in each of `columns` that `panel` names. Those are
+/// all narrow or all wide, and `cells` has an equal share for each: 256 cells for a narrow one.
+pub(crate) fn accumulate(
+    rows: Rows,
+    words: &[i64],
+    columns: &[Bins],
+    panel: &[usize],
+    cells: &mut [i64],
+    ahead: &mut Ahead,
+) {
+    let column = |number: usize| &columns[number];
+    match *panel {
+        [a] => of_either_width(rows, words, [a].map(column), cells, ahead),
+        [a, b] => of_either_width(rows, words, [a, b].map(column), cells, ahead),
+        [a, b, c] => of_either_width(rows, words, [a, b, c].map(column), cells, ahead),
+        [a, b, c, d] => of_either_width(rows, words, [a, b, c, d].map(column), cells, ahead),
         _ => unreachable!("a panel has 1 to {PANEL} columns"),
     }
 }
 
+#[inline(never)]
 fn of_either_width<const N: usize>(
     rows: Rows,
     words: &[i64],
@@ -61,21 +85,39 @@ fn add_words<B: Copy + Into<usize>, const N: usize>(
     ahead: &mut Ahead,
 ) {
     assert!(columns.iter().all(|column| column.len() >= rows.bound) && words.len() == rows.ids.len());
-    let mut add = |id: u16, word: i64| {
-        // SAFETY: `id < bound`, and no column is shorter than that.
-        let bins = columns.map(|column| unsafe { *column.get_unchecked(usize::from(id)) });
+    let add = |id: usize, word: i64| {
+        // SAFETY: `id < bound`, and no column is shorter than that. The read is volatile to keep it a plain load.
+        let bins = columns.map(|column| unsafe { column.as_ptr().add(id).read_volatile() });
         for (column, bin) in bins.into_iter().enumerate() {
             let cell = &mut cells[column * stride + bin.into()];
             *cell = cell.wrapping_add(word);
         }
     };
-    let runs = rows.ids.as_chunks::<RUN>().0.iter().zip(words.as_chunks::<RUN>().0);
-    let runs = runs.take(ahead.columns[0].len().saturating_sub(ahead.fetched) / 64);
-    let done = RUN * runs.len();
-    for (ids, words) in runs {
-        ahead.columns.iter().for_each(|column| prefetch(column.as_ptr().wrapping_add(ahead.fetched)));
-        ahead.fetched += 64;
-        ids.iter().zip(words).for_each(|(&id, &word)| add(id, word));
+    match rows.unbroken() {
+        Some(range) => in_runs::<1>(words, |place| range.start + place, add, ahead),
+        // SAFETY: `in_runs` passes only places in `words`, which is as long as the ids.
+        None => in_runs::<3>(words, |place| unsafe { *rows.ids.get_unchecked(place) }.into(), add, ahead),
     }
-    rows.ids[done..].iter().zip(&words[done..]).for_each(|(&id, &word)| add(id, word));
+}
+
+/// Calls `add` with the `id` at each place of `words`, and fetches `LINES` cache lines ahead for each run.
+#[inline(always)]
+fn in_runs<const LINES: usize>(
+    words: &[i64],
+    id: impl Fn(usize) -> usize,
+    mut add: impl FnMut(usize, i64),
+    ahead: &mut Ahead,
+) {
+    let (mut runs, mut place) = (words.as_chunks::<RUN>().0, 0);
+    while !runs.is_empty() {
+        let (mut address, step, count) = ahead.take(runs.len(), 64 * LINES);
+        let taken;
+        (taken, runs) = runs.split_at(count);
+        for words in taken {
+            (0..LINES).for_each(|line| prefetch(address.wrapping_add(64 * line)));
+            (0..RUN).for_each(|row| add(id(place + row), words[row]));
+            (address, place) = (address.wrapping_add(step), place + RUN);
+        }
+    }
+    (place..words.len()).for_each(|place| add(id(place), words[place]));
 }

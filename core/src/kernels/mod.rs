@@ -3,11 +3,14 @@
 #![allow(unsafe_code)]
 
 mod bins;
+mod bytes;
 mod descent;
 pub(crate) mod histogram;
 mod lanes;
+mod leaf_values;
 pub(crate) mod math;
 mod pages;
+mod questions;
 mod rows;
 mod search;
 mod select;
@@ -24,4 +27,4 @@ pub(crate) use search::SearchTable;
 pub(crate) use select::Selection;
 pub use simd::VectorPath;
 pub(crate) use simd::{prefetch_all, vectorized};
-pub(crate) use walk::{Leaves, Walk};
+pub(crate) use walk::{Grove, Leaves, Walk};

@@ -5,9 +5,9 @@ use std::arch::x86_64::*;
 use std::ops::Range;
 
 use super::bins::{BinSlice, Bins, Test, has_bit};
-use super::simd::{VectorPath, on_path};
 #[cfg(target_arch = "x86_64")]
-use super::strips::Bytes;
+use super::bytes::Bytes;
+use super::simd::{VectorPath, on_path};
 
 /// Row numbers are 16 bits, and four columns of this many rows stay in the second-level cache.
 pub(crate) const MAX_BLOCK_ROWS: usize = 32_768;
@@ -94,10 +94,7 @@ impl RowOrder {
     ) -> usize {
         #[cfg(target_arch = "x86_64")]
         if range.len() >= 64 && VectorPath::current() == VectorPath::Avx512 {
-            assert!(
-                column.narrow().len()
-                    >= self.bound * if let BinSlice::Wide(_) = column.slice() { 2 } else { 1 }
-            );
+            assert!(column.narrow().len() >= self.bound * column.row_bytes());
             spare.resize(spare.len().max(range.len() + 64), 0);
             let ids = &mut self.ids[range.clone()];
             // SAFETY: the current path is one that the CPU supports, and the column covers every id.
@@ -172,7 +169,10 @@ unsafe fn partition_by_vectors(ids: &mut [u16], column: &Bins, test: &Test, spar
         }
         let test = match (column.slice(), test) {
             (BinSlice::Narrow(source), _) => {
-                fetch!(source, |bin| bin);
+                match (Rows { ids: &ids[run.clone()], bound: source.len() }).unbroken() {
+                    Some(rows) => bins[..run.len()].copy_from_slice(&source[rows]),
+                    None => fetch!(source, |bin| bin),
+                }
                 test
             }
             (BinSlice::Wide(source), Test::Among(words)) => {
@@ -243,16 +243,27 @@ impl<'a> Rows<'a> {
         Self { ids: &self.ids[range], bound: self.bound }
     }
 
+    /// The rows as a range, if none is missing between the first and the last.
+    #[inline(always)]
+    pub(super) fn unbroken(self) -> Option<Range<usize>> {
+        let range = usize::from(*self.ids.first()?)..usize::from(*self.ids.last()?) + 1;
+        (range.len() == self.ids.len()).then_some(range)
+    }
+
+    /// These rows' entries of `source`, copied to the front of `buffer` if need be.
+    pub fn of<'s, T: Copy>(self, source: &'s [T], buffer: &'s mut [T]) -> &'s [T] {
+        let Some(range) = self.unbroken() else {
+            self.gather(source, buffer);
+            return &buffer[..self.ids.len()];
+        };
+        &source[range]
+    }
+
     /// Copies these rows' entries of `source` to the front of `out`.
     #[inline(always)]
     pub fn gather<T: Copy>(self, source: &[T], out: &mut [T]) {
         assert!(source.len() >= self.bound);
         let out = &mut out[..self.ids.len()];
-        if let (Some(&first), Some(&last)) = (self.ids.first(), self.ids.last())
-            && usize::from(last.wrapping_sub(first)) + 1 == self.ids.len()
-        {
-            return out.copy_from_slice(&source[first.into()..=last.into()]);
-        }
         for (out, &id) in out.iter_mut().zip(self.ids) {
             // SAFETY: `id < bound <= source.len()`. The read is volatile to keep the compiler from
             // using gather instructions, which are slower than plain loads on most CPUs.

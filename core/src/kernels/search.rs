@@ -83,7 +83,7 @@ impl SearchTable {
             let mut entry = _mm512_set1_epi32(1);
             macro_rules! descend {
 ($($level:expr),*) => {$(
-let passed = _mm512_cmp_ps_mask::<_CMP_GE_OQ>(values, super::strips::look_up(&self.heap[$level], entry));
+let passed = _mm512_cmp_ps_mask::<_CMP_GE_OQ>(values, super::leaf_values::look_up(&self.heap[$level], entry));
 entry = _mm512_add_epi32(entry, entry);
 entry = _mm512_mask_add_epi32(entry, passed, entry, _mm512_set1_epi32(1));
 )*};

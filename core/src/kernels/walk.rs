@@ -1,21 +1,23 @@
-//! Finding each row's leaf in one tree, by whichever of two walks is cheaper.
+//! Finding each row's leaf in a tree: by strips, or by partitions if it has too many leaves for those.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use super::bins::{Bins, STRIP, Test};
+use super::leaf_values::add_values;
 use super::rows::RowOrder;
 use super::simd::VectorPath;
-use super::strips::{self, Strips};
+use super::strips::{MOST_LEAVES, Room, Strips};
 
 /// An inner node. Leaves are numbered from left to right.
 #[derive(Debug)]
-struct Step {
-    column: u32,
-    bins: u32,
-    first_leaf: u32,
+pub(super) struct Step {
+    pub column: u32,
+    pub bins: u32,
+    pub first_leaf: u32,
     /// The first leaf under the right child.
-    right_leaf: u32,
-    test: Test,
+    pub right_leaf: u32,
+    pub test: Test,
 }
 
 /// A tree, ready to run on binned columns.
@@ -27,9 +29,13 @@ pub(crate) struct Walk {
     /// Steps whose right child has yet to be added.
     open: Vec<usize>,
     leaves: usize,
-    strips: Strips,
-    /// For each path, whether testing every node on every row beats following each row's own path.
-    suits_strips: [bool; 3],
+    strips: OnceLock<Strips>,
+}
+
+/// A forest's trees, in runs that share their tests.
+pub(crate) struct Grove {
+    /// A run of none stands for one tree that is too large.
+    runs: Vec<Strips>,
 }
 
 /// The leaves that some rows reach, and the space to find them in.
@@ -40,7 +46,7 @@ pub(crate) struct Leaves {
     large: Vec<u32>,
     order: RowOrder,
     spare: Vec<u16>,
-    codes: Vec<[u8; STRIP]>,
+    room: Room,
 }
 
 impl Leaves {
@@ -54,9 +60,11 @@ impl Leaves {
         }
     }
 
-    /// Frees the space that was needed only for finding them.
-    pub fn shrink(&mut self) {
-        (self.order, self.spare, self.codes) = Default::default();
+    /// Swaps the found leaves with those of `other`, and not the space that was needed only for finding them.
+    pub fn trade(&mut self, other: &mut Self) {
+        std::mem::swap(&mut self.by_strips, &mut other.by_strips);
+        std::mem::swap(&mut self.small, &mut other.small);
+        std::mem::swap(&mut self.large, &mut other.large);
     }
 
     pub fn bytes(&self) -> usize {
@@ -84,31 +92,14 @@ impl Walk {
         self.leaves += 1;
         if let Some(parent) = self.open.pop() {
             self.steps[parent].right_leaf = self.leaves as u32;
-        } else if self.leaves <= 256 {
-            for Step { column, bins, first_leaf, right_leaf, test } in &self.steps {
-                self.strips.push(
-                    *column as usize,
-                    *bins as usize,
-                    test,
-                    [*first_leaf as u8, *right_leaf as u8],
-                );
-            }
-            self.suits_strips =
-                VectorPath::ALL.map(|path| self.strips.cost(path) <= 2.0 * (self.leaves.ilog2() + 2) as f32);
         }
-    }
-
-    pub fn suits_strips(&self, path: VectorPath) -> bool {
-        self.suits_strips[path as usize]
     }
 
     /// Finds the leaves of `rows`, which start at a multiple of [`STRIP`].
     pub fn find(&self, columns: &[&Bins], rows: Range<usize>, leaves: &mut Leaves) {
-        let path = VectorPath::current();
-        leaves.by_strips = rows.len() >= 16 && self.suits_strips(path);
+        leaves.by_strips = rows.len() >= 16 && self.leaves <= MOST_LEAVES;
         if leaves.by_strips {
-            leaves.small.resize(rows.len().next_multiple_of(STRIP), 0);
-            self.strips.find_leaves(path, columns, rows.start, &mut leaves.small, &mut leaves.codes);
+            self.find_by_strips(VectorPath::current(), columns, rows, leaves);
         } else {
             self.find_by_partitions(columns, rows, leaves);
         }
@@ -121,10 +112,18 @@ impl Walk {
     /// Adds the value of each found leaf to its row's score.
     pub fn add_values(&self, leaves: &Leaves, scores: &mut [f32]) {
         if leaves.by_strips {
-            return strips::add_values(VectorPath::current(), &self.values, &leaves.small, scores);
+            return add_values(VectorPath::current(), &self.values, &leaves.small, scores);
         }
         for (score, &leaf) in scores.iter_mut().zip(&leaves.large) {
             *score += self.values[leaf as usize];
+        }
+    }
+
+    fn find_by_strips(&self, path: VectorPath, columns: &[&Bins], rows: Range<usize>, leaves: &mut Leaves) {
+        let strips = self.strips.get_or_init(|| Strips::new([&self.steps[..]].into_iter()));
+        leaves.small.resize(rows.len().next_multiple_of(STRIP), 0);
+        for (start, found) in rows.step_by(STRIP).zip(leaves.small.as_chunks_mut().0) {
+            strips.find_leaves(path, columns, start, &mut leaves.room, |_, strip| *found = *strip);
         }
     }
 
@@ -145,6 +144,45 @@ impl Walk {
             let right_index = index + (step.right_leaf - reachable.start) as usize;
             pending.push((right_index, step.right_leaf..reachable.end, middle..listed.end));
             pending.push((index + 1, reachable.start..step.right_leaf, listed.start..middle));
+        }
+    }
+}
+
+impl Grove {
+    pub fn new(walks: &[Walk]) -> Self {
+        let (mut runs, mut rest) = (Vec::new(), walks);
+        while !rest.is_empty() {
+            let run = Strips::new(rest.iter().map(|walk| &walk.steps[..]));
+            rest = &rest[run.len().max(1)..];
+            runs.push(run);
+        }
+        Self { runs }
+    }
+
+    /// Adds the value of each of `walks`, which it was made of, to the `scores` of that tree's `output`.
+    pub fn add_values(
+        &self,
+        walks: &[Walk],
+        output: impl Fn(usize) -> usize,
+        columns: &[&Bins],
+        scores: &mut [Vec<f32>],
+    ) {
+        let (path, rows) = (VectorPath::current(), scores[0].len());
+        let (mut first, mut leaves) = (0, Leaves::default());
+        for run in &self.runs {
+            if run.len() == 0 {
+                walks[first].find(columns, 0..rows, &mut leaves);
+                walks[first].add_values(&leaves, &mut scores[output(first)]);
+                first += 1;
+                continue;
+            }
+            for start in (0..rows).step_by(STRIP) {
+                run.find_leaves(path, columns, start, &mut leaves.room, |tree, found| {
+                    let scores = &mut scores[output(first + tree)][start..rows.min(start + STRIP)];
+                    add_values(path, &walks[first + tree].values, found, scores);
+                });
+            }
+            first += run.len();
         }
     }
 }
@@ -193,16 +231,20 @@ mod tests {
         grow(both, leaves - left_leaves, derive(seed, 6), columns, rights, expected);
     }
 
-    #[test]
-    fn every_walk_finds_the_same_leaves() {
-        let columns = BINS.map(|bins| {
+    fn random_columns() -> [Bins; 4] {
+        BINS.map(|bins| {
             let mut column = Bins::zeros(ROWS, bins);
             column.write(
                 0,
                 &Vec::from_iter((0..ROWS).map(|row| (derive(bins as u64, row as u64) % bins as u64) as u16)),
             );
             column
-        });
+        })
+    }
+
+    #[test]
+    fn every_walk_finds_the_same_leaves() {
+        let columns = random_columns();
         let columns = columns.each_ref();
         for (seed, leaves) in [1, 2, 5, 32, 33, 64, 100, 129, 256, 700].into_iter().enumerate() {
             let (mut both, mut expected) = ((Walk::default(), Descent::new()), vec![0; ROWS]);
@@ -218,14 +260,31 @@ mod tests {
             walk.find_by_partitions(&columns, STRIP..ROWS, &mut found);
             assert_eq!(found.large, expected[STRIP..]);
             for path in VectorPath::ALL.into_iter().filter(|_| leaves <= 256) {
-                let (mut found, mut scores) = (vec![0; ROWS], vec![0.5; ROWS - 3]);
-                walk.strips.find_leaves(path, &columns, 0, &mut found, &mut Vec::new());
-                strips::add_values(path, &walk.values, &found, &mut scores);
+                let mut scores = vec![0.5; ROWS - 3];
+                walk.find_by_strips(path, &columns, 0..ROWS, &mut found);
+                add_values(path, &walk.values, &found.small, &mut scores);
                 assert!(
                     scores.iter().zip(&expected).all(|(&score, &leaf)| score == leaf as f32 + 0.5),
                     "{path:?}"
                 );
             }
         }
+    }
+
+    #[test]
+    fn trees_that_share_tests_add_up_to_their_own_leaves() {
+        let columns = random_columns();
+        let (columns, mut expected) = (columns.each_ref(), [vec![0.0; ROWS - 5], vec![0.0; ROWS - 5]]);
+        // Enough tests for several runs, with repeated trees and one that is too large among them.
+        let walks = Vec::from_iter((0..200).map(|number: usize| {
+            let (mut both, mut reached) = ((Walk::default(), Descent::new()), vec![0; ROWS]);
+            let leaves = [256, 200, 1, 256, 31][number % 5] + 100 * usize::from(number == 3);
+            grow(&mut both, leaves, number as u64 % 195, &columns, (0..ROWS).collect(), &mut reached);
+            expected[number % 2].iter_mut().zip(reached).for_each(|(score, leaf)| *score += leaf as f32);
+            both.0
+        }));
+        let (grove, mut scores) = (Grove::new(&walks), [vec![0.0; ROWS - 5], vec![0.0; ROWS - 5]]);
+        grove.add_values(&walks, |tree| tree % 2, &columns, &mut scores);
+        assert!(grove.runs.len() > 3 && scores == expected);
     }
 }

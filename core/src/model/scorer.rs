@@ -8,15 +8,16 @@ use arrow::array::ArrayRef;
 use super::{Forest, SLICE};
 use crate::Result;
 use crate::encode::{Encoder, Entries, Kind};
-use crate::kernels::{Bins, Descent, Leaves, STRIP, VectorPath, Walk};
+use crate::kernels::{Bins, Descent, Grove, Walk};
 
 /// Fewer rows than this are quicker one at a time.
-const FEW_ROWS: usize = 40;
+const FEW_ROWS: usize = 16;
 
 /// A forest prepared for prediction.
 pub(super) struct Scorer {
     /// Their columns are the features.
     pub walks: Vec<Walk>,
+    grove: OnceLock<Grove>,
     /// By feature, whether any tree tests it.
     used: Vec<bool>,
     /// For each feature of a sparse input, the bin of a row that lacks it.
@@ -44,6 +45,7 @@ impl Scorer {
             |tree: &super::Tree| tree.walk(|feature, test| (feature, encoder.features[feature].bins(), test));
         Self {
             walks: forest.trees.iter().map(walk).collect(),
+            grove: OnceLock::new(),
             used: forest.used_features(encoder),
             absent_bins,
             blank_of,
@@ -133,19 +135,9 @@ impl Scorer {
             })?;
             return Ok(scores);
         }
-        // Strips are quickest on rows that stay in the nearest cache; the other walk on many rows.
-        let path = VectorPath::current();
-        let by_strips = rows > STRIP && self.walks.iter().all(|walk| walk.suits_strips(path));
-        let (step, mut leaves) = (if by_strips { 2 * STRIP } else { rows.max(1) }, Leaves::default());
-        self.with_bins(encoder, columns, |bins| {
-            for start in (0..rows).step_by(step) {
-                let part = start..rows.min(start + step);
-                for (tree, walk) in forest.trees.iter().zip(&self.walks) {
-                    walk.find(bins, part.clone(), &mut leaves);
-                    walk.add_values(&leaves, &mut scores[tree.output as usize][part.clone()]);
-                }
-            }
-        })?;
+        let grove = self.grove.get_or_init(|| Grove::new(&self.walks));
+        let output = |tree: usize| forest.trees[tree].output as usize;
+        self.with_bins(encoder, columns, |bins| grove.add_values(&self.walks, output, bins, &mut scores))?;
         Ok(scores)
     }
 }
