@@ -1,7 +1,7 @@
 //! Sharing one step's work among threads, so that each finds its data where it left it.
 
 use std::cell::Cell;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 use rayon::prelude::*;
 
@@ -50,6 +50,31 @@ pub(crate) fn spread<T: Send, S: Send>(
     work: impl Fn(&mut S, T) + Sync,
 ) -> Vec<S> {
     spread_over(rayon::current_num_threads(), items, start, |state, item, _| work(state, item))
+}
+
+/// A value for each thread of the pool, such as buffers that stay in that thread's cache.
+pub(crate) struct PerThread<T>(Vec<Padded<T>>);
+
+/// Keeps threads off each other's cache lines.
+#[derive(Default)]
+#[repr(align(128))]
+struct Padded<T>(Mutex<T>);
+
+impl<T: Default> Default for PerThread<T> {
+    fn default() -> Self {
+        Self((0..rayon::current_num_threads()).map(|_| Padded::default()).collect())
+    }
+}
+
+impl<T> PerThread<T> {
+    /// The calling thread's value. It must be let go before any parallel work starts.
+    pub fn own(&self) -> MutexGuard<'_, T> {
+        self.of(rayon::current_thread_index())
+    }
+
+    pub fn of(&self, thread: Option<usize>) -> MutexGuard<'_, T> {
+        lock(&self.0[thread.unwrap_or(0) % self.0.len()].0)
+    }
 }
 
 #[cfg(test)]

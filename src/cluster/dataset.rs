@@ -10,9 +10,9 @@ use url::Url;
 
 use super::gang::{Gang, Source};
 use super::links::{is_loss, message};
-use super::{Cluster, lock, queries, safety};
+use super::{Cluster, queries, safety};
 use crate::load::Query;
-use crate::threads::on_rayon;
+use crate::threads::{lock, on_rayon};
 use crate::{Error, Result};
 
 /// How often one fit starts over on no fewer workers than before, as when two cannot reach each other.

@@ -17,10 +17,10 @@ use super::messages::{self, Answer, Answers, Orders, out_of_step};
 use super::scatter::{self, Scatter};
 use super::stages::{Job, Spread};
 use super::step::Step;
-use super::{Cluster, large_lists, lock};
+use super::{Cluster, large_lists};
 use crate::Error;
 use crate::load::{Query, compact};
-use crate::threads::{background, on_rayon};
+use crate::threads::{background, lock, on_rayon};
 
 /// The most answers to one order that any process receives.
 const FAN_IN: usize = 8;

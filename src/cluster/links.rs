@@ -24,8 +24,8 @@ use tower::ServiceExt;
 use url::Url;
 
 use super::access::name;
-use super::{Access, codec, lock};
-use crate::threads::background;
+use super::{Access, codec};
+use crate::threads::{background, lock};
 
 /// What a sender may run ahead of the reader of one stream.
 pub(super) const STREAM_WINDOW: u32 = 1 << 20;

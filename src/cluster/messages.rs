@@ -20,9 +20,9 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::{Plan, lock};
+use super::Plan;
 use crate::Error;
-use crate::threads::on_rayon;
+use crate::threads::{lock, on_rayon};
 
 /// The coordinator sends these with borrowed contents.
 #[derive(Serialize, Deserialize)]

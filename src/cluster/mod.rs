@@ -50,7 +50,7 @@ mod step;
 mod worker;
 
 use std::num::NonZeroU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use datafusion::physical_plan::ExecutionPlan;
 
@@ -60,6 +60,7 @@ pub(crate) use queries::{evaluate, install};
 pub use worker::{RunningWorker, Worker};
 
 use crate::Result;
+use crate::threads::lock;
 use roster::Roster;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -108,8 +109,4 @@ impl Cluster {
     pub fn traffic(&self) -> Traffic {
         *lock(&self.traffic)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -10,10 +10,11 @@ use datafusion_distributed::{ChannelResolver, GetWorkerInfoRequest};
 use futures::future::join_all;
 use url::Url;
 
+use super::Access;
 use super::access::name;
 use super::links::{Links, message};
-use super::{Access, lock};
 use crate::Error;
+use crate::threads::lock;
 
 /// Plans and messages have no stable format, so every process must be of this release.
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -23,11 +23,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tonic::codegen::http::HeaderMap;
 
+use super::Plan;
 use super::step::panicked;
-use super::{Plan, lock};
 use crate::Error;
 use crate::load::{Query, Shape, batches_in_flight, merge};
-use crate::threads::on_rayon;
+use crate::threads::{lock, on_rayon};
 
 /// Batches are joined before they are split among more shards than this, lest the parts be tiny.
 const SHARDS_PER_BATCH: usize = 8;

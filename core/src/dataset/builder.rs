@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use arrow::array::RecordBatch;
 use rayon::prelude::*;
 
-use super::{Block, Dataset, Groups, Layout, Lists, Stored, keys};
+use super::{Block, Dataset, Groups, Layout, Listed, Lists, Stored, keys};
 use crate::encode::{Entries, IdRows, Kind};
 use crate::error::refuse;
 use crate::kernels::{Bins, MAX_BLOCK_ROWS, STRIP};
@@ -79,13 +79,14 @@ impl DatasetBuilder {
         let bins: usize = columns.iter().map(|&feature| Bins::width(encoder.features[feature].bins())).sum();
         let extras = [
             (&roles.weight, 4),
-            (&roles.margin, 4),
+            (&roles.margin, 4 * encoder.margins_per_row()),
             (&roles.validation, 1),
             (&roles.group, Groups::ROW_BYTES),
         ];
         let row_bytes =
             bins + 8 + extras.iter().filter(|extra| extra.0.is_some()).map(|extra| extra.1).sum::<usize>();
-        let entries = if listing.features.is_empty() { 0 } else { census.entries as usize };
+        let entries = usize::from(listing.has_keys) * census.entries as usize
+            + (listing.dense_share * rows as f64) as usize;
         let bytes = rows.next_multiple_of(STRIP) * row_bytes + entries * Lists::ENTRY_BYTES;
         // The room for a fit also holds the row hashes, until they have become keys.
         let further = if for_factors {
@@ -123,7 +124,7 @@ impl DatasetBuilder {
     }
 
     fn add_slice(&self, batch: &RecordBatch) -> Result<()> {
-        let Encoding { roles, encoder, target, .. } = &self.encoding;
+        let Encoding { roles, encoder, listing, target, .. } = &self.encoding;
         let first = self.claimed.fetch_add(batch.num_rows(), Ordering::Relaxed);
         if first + batch.num_rows() > self.expected.rows as usize {
             return changed_input();
@@ -141,7 +142,7 @@ impl DatasetBuilder {
                 }
                 continue;
             }
-            let first_column = self.column_from(features.start);
+
             for ((element, cells), feature) in input.read_all(&column)?.into_iter().enumerate().zip(features)
             {
                 hashes.add(number, element, &cells);
@@ -150,7 +151,10 @@ impl DatasetBuilder {
                     continue;
                 }
                 encoder.features[feature].write_bins(&cells, &mut bins);
-                self.write_column(first_column + element, &bins, &places);
+                match listing.get(feature) {
+                    None => self.write_column(self.column_from(feature), &bins, &places),
+                    Some(listed) => places.iter().for_each(|place| place.write_unusual(listed, &bins)),
+                }
             }
         }
         if for_factors {
@@ -173,7 +177,7 @@ impl DatasetBuilder {
             place.copy(groups.as_ref(), &mut rest.groups);
             place.copy(Some(&labels), &mut rest.block.labels);
             place.copy(weights.as_ref(), &mut rest.block.weights);
-            place.copy(margins.as_ref(), &mut rest.block.margins);
+            place.copy_several(encoder.margins_per_row(), margins.as_ref(), &mut rest.block.margins);
             place.copy(flags.as_ref(), &mut rest.block.for_validation);
         }
         lock(&self.seen).count(&hashes, entries);
@@ -241,8 +245,10 @@ impl DatasetBuilder {
         }
         let seal = |open: OpenBlock| {
             let Rest { block, hashes, groups, lists, .. } = unwrap_lock(open.rest);
+            let entries = lists.concat();
+            drop(lists);
             let columns = open.columns.into_iter().filter_map(unwrap_lock).collect();
-            (Block { columns, lists: Lists::new(lists.concat()), ..block }, (hashes, groups))
+            (Block { columns, lists: Lists::new(entries), ..block }, (hashes, groups))
         };
         let (mut blocks, (hashes, groups)): (Vec<_>, (Vec<_>, Vec<_>)) =
             self.blocks.into_par_iter().map(seal).unzip();
@@ -259,6 +265,12 @@ impl DatasetBuilder {
 }
 
 impl Place<'_> {
+    fn write_unusual(&self, listed: &Listed, bins: &[u16]) {
+        let rows = bins[self.rows.clone()].iter().zip(self.start..).filter(|(bin, _)| **bin != listed.absent);
+        let entries = rows.map(|(&bin, row)| (listed.first_cell + u32::from(bin), row as u16)).collect();
+        lock(&self.block.rest).lists.push(entries);
+    }
+
     fn write_ids(&self, ids: &Arc<IdRows>) {
         let rest = &mut *lock(&self.block.rest);
         rest.ids.push((self.start, ids.clone(), self.rows.clone()));
@@ -270,9 +282,14 @@ impl Place<'_> {
     }
 
     fn copy<T: Copy + Default>(&self, values: Option<&Vec<T>>, column: &mut Vec<T>) {
+        self.copy_several(1, values, column);
+    }
+
+    fn copy_several<T: Copy + Default>(&self, per_row: usize, values: Option<&Vec<T>>, column: &mut Vec<T>) {
         let Some(values) = values else { return };
-        column.resize(self.block.rows, T::default());
-        column[self.start..][..self.rows.len()].copy_from_slice(&values[self.rows.clone()]);
+        column.resize(self.block.rows * per_row, T::default());
+        let values = &values[self.rows.start * per_row..self.rows.end * per_row];
+        column[self.start * per_row..][..values.len()].copy_from_slice(values);
     }
 }
 

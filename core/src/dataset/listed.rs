@@ -1,16 +1,31 @@
-//! Rare features of sparse columns, stored as lists of the rows that have them.
+//! Features that nearly always have the same bin, stored as lists of the rows that do not.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::deal::deal;
 use crate::Result;
-use crate::encode::Encoder;
+use crate::encode::{Binning, Encoder};
 use crate::error::refuse;
 use crate::kernels::Bins;
 
 /// A feature that more than one row in this many has is quicker to sum as a column of bins.
 const RARITY: u64 = 8;
+
+/// A dense column's feature must be rarer, since sampling costs a list more than a column.
+const DENSE_RARITY: u64 = 32;
+/// With fewer rows the search outweighs the sums, and with fewer bins a feature shares its column.
+const DENSE_LEAST_ROWS: u64 = 50_000;
+const DENSE_LEAST_BINS: u32 = 32;
+
+/// About how many rows have other than the usual value of a feature.
+pub(crate) struct Rarity {
+    pub feature: u32,
+    pub rows: u64,
+    /// `None` in a sparse column, where a key is usually absent.
+    pub usual: Option<f64>,
+}
 
 /// Which features are listed. Each bin of each has a number, its cell.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -20,6 +35,10 @@ pub(crate) struct Listing {
     /// By feature, its place in `features`. Past the end, or `u32::MAX`, for one that has a column.
     places: Vec<u32>,
     pub cells: u32,
+    /// Whether any of them is a sparse column's.
+    pub has_keys: bool,
+    /// About how many entries those of dense columns make for each row.
+    pub dense_share: f64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -33,12 +52,27 @@ pub(crate) struct Listed {
 }
 
 impl Listing {
-    /// `rows_with` says how many of `rows` rows have each feature of a sparse column.
-    pub fn new(encoder: &Encoder, rows_with: &[(u32, u64)], rows: u64) -> Result<Self> {
+    /// `rarities` are in order of feature, and out of `rows` rows.
+    pub fn new(encoder: &Encoder, rarities: &[Rarity], rows: u64) -> Result<Self> {
         let (mut listing, absent_bins) = (Self::default(), encoder.absent_bins());
-        for &(feature, _) in rows_with.iter().filter(|&&(_, count)| count * RARITY < rows) {
-            let bins = encoder.features[feature as usize].bins() as u32;
-            let absent = absent_bins[feature as usize].unwrap_or_default();
+        for &Rarity { feature, rows: count, usual } in rarities {
+            let binning = &encoder.features[feature as usize];
+            let bins = binning.bins() as u32;
+            let absent = match (usual, binning) {
+                (None, _) if count * RARITY < rows => {
+                    listing.has_keys = true;
+                    absent_bins[feature as usize].unwrap_or_default()
+                }
+                (Some(usual), Binning::Numbers(cuts))
+                    if count * DENSE_RARITY < rows
+                        && rows >= DENSE_LEAST_ROWS
+                        && bins >= DENSE_LEAST_BINS =>
+                {
+                    listing.dense_share += count as f64 / rows as f64;
+                    cuts.bin_of(usual)
+                }
+                _ => continue,
+            };
             listing.places.resize(feature as usize, u32::MAX);
             listing.places.push(listing.features.len() as u32);
             listing.features.push(Listed { feature, first_cell: listing.cells, bins, absent });
@@ -106,6 +140,10 @@ impl Lists {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.cells.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.cells.is_empty()
     }
@@ -140,16 +178,4 @@ impl Lists {
             column.set(row.into(), (cell - listed.first_cell) as u16);
         }
     }
-}
-
-/// Copies `items` to `out` in order of their buckets, and returns where each bucket ends.
-fn deal<T: Copy>(items: &[T], out: &mut [T], buckets: usize, bucket: impl Fn(&T) -> usize) -> Vec<u32> {
-    let mut next = vec![0; buckets];
-    items.iter().for_each(|item| next[bucket(item)] += 1);
-    next.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-    for item in items {
-        out[next[bucket(item)] as usize] = *item;
-        next[bucket(item)] += 1;
-    }
-    next
 }

@@ -1,6 +1,7 @@
 //! Quantized rows, in blocks of columns.
 
 mod builder;
+mod deal;
 mod groups;
 mod keys;
 mod listed;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 
 pub use builder::DatasetBuilder;
 pub(crate) use groups::Groups;
-pub(crate) use listed::{Listed, Listing, Lists};
+pub(crate) use listed::{Listed, Listing, Lists, Rarity};
 pub(crate) use packing::{Layout, Member};
 
 use crate::encode::IdRows;
@@ -57,15 +58,14 @@ pub(crate) struct Block {
     pub labels: Vec<f32>,
     /// Empty without a weight column.
     pub weights: Vec<f32>,
-    /// Empty without a `base_margin` column.
+    /// By row and output. Empty without a `base_margin` column.
     pub margins: Vec<f32>,
     /// Empty without a validation column.
     pub for_validation: Vec<bool>,
     /// A hash of each row's content and of its number among identical rows.
     pub keys: Vec<u32>,
-    /// A hash of each row's group, and the row's place in [`Groups`]. Empty without a group column.
+    /// A hash of each row's group. Empty without a group column.
     pub group_keys: Vec<u32>,
-    pub group_places: Vec<u32>,
 }
 
 impl Block {

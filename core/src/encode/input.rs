@@ -39,6 +39,16 @@ pub(crate) enum Kind {
     },
     /// Added to the score, and not a feature.
     Margin,
+    /// The same for softmax: a list with an entry for each class.
+    Margins {
+        classes: usize,
+    },
+}
+
+impl Kind {
+    pub fn is_margin(self) -> bool {
+        matches!(self, Self::Margin | Self::Margins { .. })
+    }
 }
 
 /// One feature's values in one batch.
@@ -104,7 +114,7 @@ impl Input {
     pub(crate) fn width(&self) -> usize {
         match self.kind {
             Kind::Vector { width, .. } | Kind::Sparse { width, .. } => width,
-            Kind::Margin => 0,
+            Kind::Margin | Kind::Margins { .. } => 0,
             Kind::Number(_) | Kind::Category { .. } => 1,
         }
     }
@@ -118,6 +128,9 @@ impl Input {
             Kind::Number(family) => family.describe().into(),
             Kind::Sparse { keys, .. } => keys.describe().into(),
             Kind::Margin => "a number added to the score".into(),
+            Kind::Margins { classes } => {
+                format!("a list of {classes} numbers, added to the scores of the classes")
+            }
             Kind::Category { numbers: None } => "a string".into(),
             Kind::Category { numbers: Some(family) } => format!("{} used as a category", family.describe()),
             Kind::Vector { family, width } => {
@@ -144,6 +157,8 @@ impl Input {
             Kind::Number(family) | Kind::Category { numbers: Some(family) } => is_of(data_type, family),
             Kind::Category { numbers: None } => Categories::is_text(data_type),
             Kind::Margin => is_of(data_type, Family::Number),
+            Kind::Margins { .. } => vectors::element_field(data_type)
+                .is_some_and(|field| is_of(field.data_type(), Family::Number)),
             Kind::Sparse { keys, .. } => {
                 let is_untyped =
                     vectors::element_field(data_type).is_some_and(|field| is_null(field.data_type()));
@@ -171,7 +186,7 @@ impl Input {
     /// The cells of each of a dense column's features, or `None` for a vector that is NULL throughout.
     pub(crate) fn read(&self, array: &ArrayRef) -> Result<Option<Vec<Cells>>> {
         Ok(match self.kind {
-            Kind::Sparse { .. } | Kind::Margin => Some(Vec::new()),
+            Kind::Sparse { .. } | Kind::Margin | Kind::Margins { .. } => Some(Vec::new()),
             Kind::Number(_) => Some(vec![Cells::Numbers(Numbers::read(array)?)]),
             Kind::Category { .. } => Some(vec![Cells::Categories(Categories::read(array)?)]),
             Kind::Vector { .. } => vectors::elements(&self.name, array)?

@@ -8,6 +8,7 @@ mod cuts;
 mod ids;
 mod input;
 mod keys;
+mod margins;
 mod numbers;
 mod sparse;
 mod target;
@@ -16,8 +17,8 @@ mod vocabulary;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use categories::Categories;
@@ -26,7 +27,8 @@ pub(crate) use ids::{Field, IdRows, MAX_IDS};
 pub use input::Input;
 pub(crate) use input::{Cells, Kind};
 pub(crate) use keys::{KeyList, Keys};
-pub(crate) use numbers::{Family, MISSING, NumberType, Numbers, float_digest};
+pub(crate) use margins::{margin_kind, read_margins};
+pub(crate) use numbers::{Family, MISSING, NumberType, Numbers, digest_value, float_digest};
 pub(crate) use sparse::{Entries, Entry, KeyKind, MAX_KEYS};
 pub(crate) use target::{Classes, MAX_CLASSES, MAX_LABEL, MAX_WEIGHT, Target};
 pub(crate) use vocabulary::Vocabulary;
@@ -40,8 +42,8 @@ pub(crate) const MAX_FEATURES: usize = 1_000_000;
 /// How one feature's values become bins.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Binning {
-    Numbers(Cuts),
-    Categories(Vocabulary),
+    Numbers(Arc<Cuts>),
+    Categories(Box<Vocabulary>),
 }
 
 impl Binning {
@@ -108,22 +110,6 @@ impl Encoder {
         self.spans()
             .flat_map(|(_, input, features)| features.map(|feature| bin(input.kind, feature)))
             .collect()
-    }
-
-    /// The base margins among `columns`, which stand in the order of the inputs, if there are any.
-    pub fn margins(&self, columns: &[ArrayRef]) -> Result<Option<Vec<f32>>> {
-        let Some(position) = self.inputs.iter().position(|input| input.kind == Kind::Margin) else {
-            return Ok(None);
-        };
-        let margins = Numbers::read(&columns[position])?.to_floats();
-        if margins.iter().any(|margin| margin.is_nan()) {
-            let name = crate::names::quoted(self.inputs[position].name());
-            refuse!(
-                Data,
-                "the base margin {name} is NULL or NaN in some rows; drop them with WHERE NOT isnan({name})"
-            );
-        }
-        Ok(Some(margins.into_iter().map(|margin| margin as f32).collect()))
     }
 
     /// Each feature's name. A vector's elements are counted from 1, as in SQL.

@@ -95,6 +95,15 @@ pub(crate) enum Numbers {
     },
 }
 
+/// The number behind a digest of floats, or of integers at `scale`, unless a float could not tell it from its neighbours.
+pub(crate) fn digest_value(digest: i64, scale: Option<i8>) -> Option<f64> {
+    match scale {
+        _ if digest == MISSING => Some(f64::NAN),
+        Some(scale) => (digest.abs() < 1 << 50).then(|| digest as f64 / power_of_ten(scale)),
+        None => Some(digest_to_float(digest)),
+    }
+}
+
 impl Numbers {
     pub fn read(array: &ArrayRef) -> Result<Self> {
         use DataType::*;
@@ -220,6 +229,15 @@ impl Numbers {
         buffer
     }
 
+    /// Appends the digests of `rows` to `out`.
+    pub fn digests_of(&self, rows: &[usize], out: &mut Vec<i64>) {
+        match self {
+            Self::F32(values) => out.extend(rows.iter().map(|&row| float_digest(values[row].into()))),
+            _ => out.extend(rows.iter().map(|&row| self.digest(row))),
+        }
+    }
+
+    #[inline]
     pub fn digest(&self, row: usize) -> i64 {
         match self {
             Self::F32(values) => float_digest(values[row].into()),

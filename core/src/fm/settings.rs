@@ -1,6 +1,6 @@
 //! A machine's options: their defaults, and the form that the learner reads.
 
-use crate::encode::{Encoder, Kind};
+use crate::encode::Encoder;
 use crate::error::refuse;
 use crate::learn::{Setting, Stopping, Task};
 use crate::model::{MAX_VIEWS, Shape};
@@ -100,7 +100,7 @@ impl Settings {
 
 /// Each input's view. Those that are not listed share view 0 or, if views are multiplied, each get their own.
 fn views(used: &Given, encoder: &Encoder, multiplies: bool) -> Result<Vec<u32>> {
-    let is_feature = |input: usize| encoder.inputs[input].kind != Kind::Margin;
+    let is_feature = |input: usize| !encoder.inputs[input].kind.is_margin();
     let names = || encoder.inputs.iter().map(|input| input.name());
     let (mut view_of, mut next) = (vec![None; encoder.inputs.len()], u32::from(!multiplies));
     for view in used.0.get("views").into_iter().flat_map(Value::items) {

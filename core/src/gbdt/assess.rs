@@ -1,14 +1,14 @@
 //! Measuring a shard's scores, and computing the gradients for the next round.
 
-use rayon::prelude::*;
-
 use super::command::{Job, RoundSums};
 use super::shard::BlockState;
 use crate::Dataset;
 use crate::dataset::Block;
+use crate::kernels::SharedPairs;
 use crate::learn::for_each_chunk;
 use crate::metric::{Metric, Ranking, Resolution, Tally};
-use crate::objective::{Gradient, PairScratch, Scored};
+use crate::objective::{PairScratch, Scored};
+use crate::spread::spread;
 
 impl Job {
     /// Whether gradients come from whole groups.
@@ -21,13 +21,13 @@ impl Job {
     }
 }
 
-/// Does all that is by row. `by_pairs` has what [`assess_groups`] wrote.
+/// Does all that is by row. A ranker's gradients are there already, and only get their weights.
 pub(super) fn assess_rows(
     job: &Job,
     center: f64,
     block: &Block,
     state: &mut BlockState,
-    by_pairs: &[Gradient],
+
     sums: &mut RoundSums,
 ) {
     let BlockState { scores, thinned, gradients, .. } = state;
@@ -59,9 +59,8 @@ pub(super) fn assess_rows(
                 (gradient as f32, hessian.max(1e-16) as f32)
             });
         } else if job.uses_pairs() {
-            let places = block.group_places[rows.clone()].iter().zip(weights[0]);
-            for (gradient, (&place, weight)) in gradients[0][rows.clone()].iter_mut().zip(places) {
-                *gradient = by_pairs[place as usize].map(|value| value * weight);
+            for (gradient, weight) in gradients[0][rows.clone()].iter_mut().zip(weights[0]) {
+                *gradient = gradient.map(|value| value * weight);
             }
         } else {
             job.loss.gradients(scored, weights[0], gradients);
@@ -72,52 +71,52 @@ pub(super) fn assess_rows(
     });
 }
 
-/// Measures the metrics by group, and writes a ranker's gradients in the order of the groups.
-pub(super) fn assess_groups(
-    job: &Job,
-    data: &Dataset,
-    states: &[BlockState],
-    by_pairs: &mut [Gradient],
-) -> RoundSums {
+/// Measures the metrics by group, and writes a ranker's gradients.
+pub(super) fn assess_groups(job: &Job, data: &Dataset, states: &mut [BlockState]) -> RoundSums {
     let (blocks, empty) = (data.blocks(), || RoundSums::new(job, 1));
-    let sums = data.groups().runs(by_pairs).into_par_iter().map_init(
-        <(Vec<u64>, PairScratch)>::default,
-        |(order, scratch), (run, out)| {
-            let labels = Vec::from_iter(run.rows().map(|(block, row)| blocks[block].labels[row]));
-            let scores = Vec::from_iter(run.rows().map(|(block, row)| states[block].scores[0][row]));
-            let weights = Vec::from_iter(run.rows().map_while(|(block, row)| blocks[block].weights.get(row)));
-            let thinned = Vec::from_iter(
-                run.rows().map_while(|(block, row)| Some(states[block].thinned.as_ref()?[0][row])),
-            );
-            let mut values = vec![[Vec::new(), Vec::new()]; job.metrics.len()];
-            for (rows, (block, first)) in run.groups() {
-                let mut held = [false];
-                job.holdout.mark(&blocks[block], first..first + 1, &mut held);
-                let mean = |weights: &[&f32]| {
-                    weights.iter().map(|&&weight| f64::from(weight)).sum::<f64>() / rows.len() as f64
-                };
-                let weight = weights.get(rows.clone()).map_or(1.0, mean);
-                let mut ranking = Ranking::new(&labels[rows.clone()], &scores[rows.clone()], order);
-                for (values, &metric) in
-                    values.iter_mut().zip(&job.metrics).filter(|(_, metric)| metric.is_by_group())
-                {
-                    values[usize::from(held[0])].push((ranking.measure(metric), weight));
-                }
-                if job.uses_pairs() && !held[0] {
-                    if let Some(thinned) = thinned.get(rows.clone()) {
-                        ranking = Ranking::new(&labels[rows.clone()], thinned, order);
-                    }
-                    job.loss.pair_gradients(&ranking, scratch, &mut out[rows]);
-                }
+    let (all_scores, gradients): (Vec<_>, Vec<_>) = states
+        .iter_mut()
+        .map(|BlockState { scores, thinned, gradients, .. }| {
+            ((&scores[0], &*thinned), SharedPairs::new(&mut gradients[0]))
+        })
+        .unzip();
+    let start = || (empty(), <(Vec<u64>, PairScratch)>::default());
+    let sums = spread(&data.groups().runs, start, |(sums, (order, scratch)), run| {
+        let mut out = vec![[0.0; 2]; run.rows().len()];
+        let labels = Vec::from_iter(run.rows().map(|(block, row)| blocks[block].labels[row]));
+        let scores = Vec::from_iter(run.rows().map(|(block, row)| all_scores[block].0[row]));
+        let weights = Vec::from_iter(run.rows().map_while(|(block, row)| blocks[block].weights.get(row)));
+        let thinned =
+            Vec::from_iter(run.rows().map_while(|(block, row)| Some(all_scores[block].1.as_ref()?[0][row])));
+        let mut values = vec![[Vec::new(), Vec::new()]; job.metrics.len()];
+        for (rows, (block, first)) in run.groups() {
+            let mut held = [false];
+            job.holdout.mark(&blocks[block], first..first + 1, &mut held);
+            let mean = |weights: &[&f32]| {
+                weights.iter().map(|&&weight| f64::from(weight)).sum::<f64>() / rows.len() as f64
+            };
+            let weight = weights.get(rows.clone()).map_or(1.0, mean);
+            let mut ranking = Ranking::new(&labels[rows.clone()], &scores[rows.clone()], order);
+            for (values, &metric) in
+                values.iter_mut().zip(&job.metrics).filter(|(_, metric)| metric.is_by_group())
+            {
+                values[usize::from(held[0])].push((ranking.measure(metric), weight));
             }
-            let mut sums = empty();
-            sums.tallies
-                .iter_mut()
-                .flatten()
-                .zip(values.iter().flatten())
-                .for_each(|(tally, values)| tally.add_values(values));
-            sums
-        },
-    );
-    sums.reduce(empty, RoundSums::merged)
+            if job.uses_pairs() && !held[0] {
+                if let Some(thinned) = thinned.get(rows.clone()) {
+                    ranking = Ranking::new(&labels[rows.clone()], thinned, order);
+                }
+                job.loss.pair_gradients(&ranking, scratch, &mut out[rows]);
+            }
+        }
+        if job.uses_pairs() {
+            run.rows().zip(out).for_each(|((block, row), gradient)| gradients[block].set(row, gradient));
+        }
+        sums.tallies
+            .iter_mut()
+            .flatten()
+            .zip(values.iter().flatten())
+            .for_each(|(tally, values)| tally.add_values(values));
+    });
+    sums.into_iter().map(|(sums, _)| sums).fold(empty(), RoundSums::merged)
 }

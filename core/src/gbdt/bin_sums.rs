@@ -94,19 +94,25 @@ impl BinSums {
         }
     }
 
-    /// Makes each entry the left child of a split after its bin.
-    pub fn add_up(&mut self) {
-        fn run<T: Copy + Default + std::ops::AddAssign>(sums: &mut [T]) {
-            let mut total = T::default();
-            for sum in sums {
+    /// Makes each entry the left child of a split after its bin, and meanwhile fetches `needed`.
+    pub fn add_up(&mut self, needed: Option<&Self>) {
+        fn run<T: Copy + Default + std::ops::AddAssign>(sums: &mut [T], needed: &[i64]) {
+            let (mut total, mut lines) = (T::default(), needed.as_chunks::<8>().0.iter());
+            let mut add = |sum: &mut T| {
                 total += *sum;
                 *sum = total;
+            };
+            let (eights, rest) = sums.as_chunks_mut::<8>();
+            for eight in eights {
+                lines.next().into_iter().for_each(|line| prefetch_all(line));
+                eight.iter_mut().for_each(&mut add);
             }
+            rest.iter_mut().for_each(add);
         }
-        if self.is_packed {
-            run(&mut self.words)
-        } else {
-            run::<Sum>(bytemuck::cast_slice_mut(&mut self.words))
+        let needed = needed.map_or(&[][..], |sums| &sums.words);
+        match self.is_packed {
+            true => run(&mut self.words, needed),
+            false => run::<Sum>(bytemuck::cast_slice_mut(&mut self.words), needed),
         }
     }
 
@@ -131,9 +137,5 @@ impl BinSums {
                 }
             },
         );
-    }
-
-    pub fn prefetch(&self) {
-        prefetch_all(&self.words);
     }
 }

@@ -72,7 +72,9 @@ impl<'a> Learner<'a> for Booster<'a> {
                     Option,
                     "the dataset's label is not coded as init_model's: give init_model when it is built"
                 ),
-                _ if encoding.roles.margin.is_some() => Forest { base: vec![0.0], trees: Vec::new() },
+                _ if encoding.roles.margin.is_some() => {
+                    Forest { base: vec![0.0; task.outputs], trees: Vec::new() }
+                }
                 (_, Some(share)) => Forest {
                     base: vec![refit::label_quantile(shards, share, &labels[0])?],
                     trees: Vec::new(),

@@ -1,12 +1,10 @@
 //! The values of the tree options that the user leaves open.
 
 use crate::Encoding;
-use crate::learn::{Setting, Stopping};
+use crate::learn::{LEAST_ROWS_TO_HOLD_OUT, Setting, Stopping};
 use crate::objective::Objective;
 use crate::options::Given;
 
-/// With fewer rows, nothing is held out, and the rounds are fixed.
-const LEAST_ROWS_TO_ADAPT: u64 = 100;
 /// With fewer rows, one holdout is too small to say when to stop.
 const LEAST_ROWS_FOR_ONE_HOLDOUT: u64 = 4000;
 /// So it is if it has only a few rows of some class, but folds cost too much on a large table.
@@ -20,7 +18,7 @@ pub(super) fn fill(used: &mut Given, Setting { encoding, params, .. }: Setting) 
     let adapts = !used.has("n_estimators")
         && !used.has("num_parallel_tree")
         && used.text("booster") != Some("dart")
-        && rows >= LEAST_ROWS_TO_ADAPT;
+        && rows >= LEAST_ROWS_TO_HOLD_OUT;
     let earlier = params.data.init.as_ref().map(|model| &model.contents().history.used);
     if let Some(earlier) = earlier.filter(|earlier| earlier.has("learning_rate")) {
         let adapted = ["learning_rate", "subsample", "min_child_weight", "max_delta_step", "reg_lambda"];
@@ -66,7 +64,7 @@ fn fill_from_data(used: &mut Given, encoding: &Encoding) {
     }
     used.default_to("subsample", 0.8);
     // A sample could hold none of the few features that a node has use for.
-    if encoding.encoder.features.len() > 3 && encoding.listing.features.is_empty() && columns_are_open(used) {
+    if encoding.encoder.features.len() > 3 && !encoding.listing.has_keys && columns_are_open(used) {
         // Flags, such as one-hot columns, are too weak to stand in for the features that are left out.
         let is_wide = encoding.encoder.features.iter().filter(|binning| binning.bins() > 3).count() >= 40;
         used.default_to("colsample_bytree", if is_wide { 0.5 } else { 1.0 });

@@ -25,6 +25,7 @@ use crate::learn::Lottery;
 use crate::memory::Reservation;
 use crate::model::Tree;
 use crate::random::{choose, derive};
+use crate::spread::PerThread;
 use crate::sync::{lock, unwrap_lock};
 use crate::{Encoding, Hooks, Memory, Result};
 
@@ -49,7 +50,10 @@ pub(super) struct Grower<'a> {
     kept: HashMap<usize, Mutex<Vec<BinSums>>>,
     /// By slot.
     kept_cells: Vec<Mutex<Vec<Cell>>>,
+    /// The most that those may hold between commands.
+    cell_bytes: usize,
     slots: usize,
+    buffers: PerThread<(BinSums, BinSums, Room)>,
     /// The most nodes to split in one command.
     batch: usize,
     _reservation: Reservation,
@@ -103,13 +107,14 @@ impl<'a> Grower<'a> {
             Vec::from_iter((0..features.len()).filter(|&feature| encoding.listing.get(feature).is_none()));
         let node_bytes =
             dense.iter().map(|&feature| features[feature].bins()).sum::<usize>().max(1) * size_of::<Sum>();
-        // A listed feature's absent bin is never stored, and its missing bin hardly ever.
-        let node_bytes = node_bytes
-            + (encoding.listing.cells as usize - 2 * encoding.listing.features.len()) * size_of::<Cell>();
         let frontier = settings.max_leaves.min(1 << settings.max_depth.saturating_sub(2).min(30));
+        // A listed feature's absent bin is never stored, and its missing bin hardly ever.
+        let list_bytes =
+            (encoding.listing.cells as usize - 2 * encoding.listing.features.len()) * size_of::<Cell>();
+        let mut cell_bytes = frontier.saturating_mul(list_bytes).min(KEPT_BYTES.max(2 * list_bytes));
         let (mut slots, mut reservation) = (frontier.min(KEPT_BYTES / node_bytes), memory.nothing());
-        while !reservation.try_resize(slots * node_bytes) {
-            slots /= 2;
+        while !reservation.try_resize(slots * node_bytes + cell_bytes) {
+            (slots, cell_bytes) = (slots / 2, cell_bytes / 2);
         }
         let kept = dense.into_iter().map(|feature| (feature, Mutex::default())).collect();
         Self {
@@ -118,8 +123,10 @@ impl<'a> Grower<'a> {
             hooks,
             kept,
             kept_cells: (0..slots).map(|_| Mutex::default()).collect(),
+            cell_bytes,
             slots,
-            batch: (KEPT_BYTES / node_bytes).clamp(16, 256),
+            buffers: PerThread::default(),
+            batch: (KEPT_BYTES / (node_bytes + list_bytes)).clamp(16, 256),
             _reservation: reservation,
         }
     }
@@ -246,7 +253,26 @@ impl<'a> Grower<'a> {
         let spent = pairs.iter().filter_map(|pair| pair.1).filter(|&(node, _)| at_last_level(node));
         growth.free_slots.extend(spent.map(|(_, slot)| slot));
         root_sum.into_inner().into_iter().for_each(|sum| growth.buds[0].sum = sum);
+        if self.encoding.listing.cells > 0 {
+            self.trim_cells(growth);
+        }
         Ok(())
+    }
+
+    /// Lists differ too much in length to be budgeted by count. Those of the heaviest nodes save the most work.
+    fn trim_cells(&self, growth: &mut Growth) {
+        let mut holders =
+            Vec::from_iter((0..growth.buds.len()).filter(|&node| growth.slot_of[node].is_some()));
+        holders.sort_unstable_by_key(|&node| -growth.buds[node].sum.hessian);
+        let mut room = self.cell_bytes;
+        for node in holders {
+            let bytes = growth.slot_of[node].map_or(0, |slot| size_of_val(&lock(&self.kept_cells[slot])[..]));
+            match room.checked_sub(bytes) {
+                Some(left) => room = left,
+                None => growth.free_slots.extend(growth.slot_of[node].take()),
+            }
+        }
+        growth.free_slots.iter().for_each(|&slot| *lock(&self.kept_cells[slot]) = Vec::new());
     }
 
     fn arrival<'g>(&self, growth: &'g Growth, node: u32) -> Arrival<'g> {
@@ -278,8 +304,7 @@ impl<'a> Grower<'a> {
         feature: usize,
         fill: &Fill,
     ) {
-        let (kept, mut room) = (&mut *lock(&self.kept[&feature]), Room::default());
-        let (mut own, mut rest) = (BinSums::default(), BinSums::default());
+        let (kept, (own, rest, room)) = (&mut *lock(&self.kept[&feature]), &mut *self.buffers.own());
         let is_searched = |arrival: &Arrival| {
             arrival.features.len() == self.encoding.encoder.features.len()
                 || arrival.features.binary_search(&(feature as u32)).is_ok()
@@ -290,18 +315,16 @@ impl<'a> Grower<'a> {
             if derived.is_none() && !is_needed(summed) {
                 continue;
             }
-            if let Some((_, slot)) = derived {
-                kept[*slot].prefetch();
-            }
-            fill(place, &mut own);
-            own.add_up();
+            fill(place, own);
+            let next_parent = orders.get(place + 1).and_then(|order| order.derived.as_ref()?.1.into());
+            own.add_up(next_parent.and_then(|slot: usize| kept.get(slot)));
             if is_searched(summed) {
-                self.search(growth, summed, root_sum, feature, &own, &mut room);
+                self.search(growth, summed, root_sum, feature, own, room);
             }
             if let Some((arrival, slot)) = derived {
-                rest.set_difference(&kept[*slot], &own);
+                rest.set_difference(&kept[*slot], own);
                 if is_searched(arrival) {
-                    self.search(growth, arrival, root_sum, feature, &rest, &mut room);
+                    self.search(growth, arrival, root_sum, feature, rest, room);
                 }
                 arrival.keep_in.into_iter().for_each(|slot| kept[slot].set(rest.view()));
             }
@@ -344,7 +367,7 @@ impl<'a> Grower<'a> {
         mut cells: &[Cell],
     ) {
         let unsplit = growth.judge.unsplit(total, growth.buds[arrival.node as usize].bounds);
-        let (mut sums, mut room) = (BinSums::default(), Room::default());
+        let (sums, _, room) = &mut *self.buffers.own();
         while let Some(first) = cells.first().filter(|_| !arrival.features.is_empty()) {
             features = &features
                 [features.iter().take_while(|listed| listed.cells().end <= first.cell as u32).count()..];
@@ -360,8 +383,8 @@ impl<'a> Grower<'a> {
                 histogram[usize::from(listed.absent)] = own.iter().fold(total, |rest, cell| rest - cell.sum);
                 own.iter()
                     .for_each(|cell| histogram[(cell.cell as u32 - listed.first_cell) as usize] = cell.sum);
-                sums.add_up();
-                self.search(growth, arrival, Some(&total), listed.feature as usize, &sums, &mut room);
+                sums.add_up(None);
+                self.search(growth, arrival, Some(&total), listed.feature as usize, sums, room);
             }
         }
     }

@@ -1,7 +1,5 @@
 //! Summing the histograms of some nodes over a shard's blocks, on all threads.
 
-use std::sync::Mutex;
-
 use rayon::prelude::*;
 
 use super::bin_sums::{BinSums, View};
@@ -11,8 +9,7 @@ use crate::Dataset;
 use crate::dataset::Layout;
 use crate::kernels::histogram::{Ahead, PANEL, accumulate};
 use crate::kernels::{Bins, MAX_BLOCK_ROWS, vectorized};
-use crate::spread::{spread, spread_over};
-use crate::sync::lock;
+use crate::spread::{PerThread, spread, spread_over};
 
 /// The most cells that a thread sums into at once, unless a single panel has more.
 const MAX_CELLS: usize = 1 << 17;
@@ -53,23 +50,20 @@ pub(super) struct Summer {
     wanted: Vec<bool>,
     panels: Vec<Panel>,
     /// Buffers between uses, since fresh pages cost more than the sums of a small node.
-    idle: Idle,
+    idle_cells: Idle,
+    idle_words: Idle,
 }
 
-/// By thread, so that a buffer is still in the cache of the one that takes it up again.
-struct Idle(Vec<Mutex<[Vec<Vec<i64>>; 2]>>);
+/// A buffer goes back to the thread that took it, in whose cache it is.
+#[derive(Default)]
+struct Idle(PerThread<Vec<Vec<i64>>>);
 
-#[derive(Clone, Copy)]
-enum Buffer {
-    Cells,
-    Words,
-}
+type Owner = Option<usize>;
 
 /// One thread's sums for a run of panels. Both arrays go by node, panel, column and code.
 struct Partial {
     plane: Plane,
-    /// The thread that `cells` goes back to.
-    owner: usize,
+    owner: Owner,
     cells: Vec<i64>,
     /// Where a node's cells are emptied before they could overflow. Empty until then.
     spilled: Vec<Vec<Sum>>,
@@ -95,7 +89,9 @@ impl Summer {
         let count = narrow.len().div_ceil(PANEL).next_multiple_of(threads).min(narrow.len());
         let wide = even_parts(&wide, wide.len().div_ceil(PANEL - 1));
         let panels = even_parts(&narrow, count).chain(wide).map(panel).collect();
-        Self { scale, wanted, panels, idle: previous.map_or_else(Idle::new, |previous| previous.idle) }
+        let (idle_cells, idle_words) =
+            previous.map(|old| (old.idle_cells, old.idle_words)).unwrap_or_default();
+        Self { scale, wanted, panels, idle_cells, idle_words }
     }
 
     /// The stored columns that the tree needs.
@@ -148,13 +144,11 @@ impl Summer {
                 partial
             }));
             column_starts(panels).for_each(|column| self.deliver(layout, column, &partials, sink));
-            partials
-                .into_iter()
-                .for_each(|partial| self.idle.put(Buffer::Cells, partial.owner, partial.cells));
+            partials.into_iter().for_each(|partial| self.idle_cells.put(partial.owner, partial.cells));
         };
         spread_over(rayon::current_num_threads(), &self.panels, || (), sum_panel);
         for (owner, lineup) in planes.into_iter().flat_map(|(_, lineups)| lineups) {
-            self.idle.put(Buffer::Words, owner, lineup.words);
+            self.idle_words.put(owner, lineup.words);
         }
     }
 
@@ -175,29 +169,26 @@ impl Summer {
                         next.iter().flat_map(|source| even_parts(source.gradients, panels.len()).nth(number));
                     panel.bytes_in(of).chain(gradients.map(bytemuck::must_cast_slice)).collect()
                 });
-                self.idle.put(Buffer::Words, owner, lineup.words);
+                self.idle_words.put(owner, lineup.words);
             };
             let sum_plane = |&plane: &Plane| {
                 spread_over(helpers, groups, || self.partial(plane, panels, nodes.len()), add)
             };
             let partials = Vec::from_iter(self.scale.planes().iter().flat_map(sum_plane));
             spread(column_starts(panels), || (), |_, column| self.deliver(layout, column, &partials, sink));
-            partials
-                .into_iter()
-                .for_each(|partial| self.idle.put(Buffer::Cells, partial.owner, partial.cells));
+            partials.into_iter().for_each(|partial| self.idle_cells.put(partial.owner, partial.cells));
         });
     }
 
     fn partial(&self, plane: Plane, panels: &[Panel], nodes: usize) -> Partial {
-        let (owner, mut cells) = self.idle.take(Buffer::Cells);
+        let (owner, mut cells) = self.idle_cells.take();
         cells.clear();
         cells.resize(nodes * panels.iter().map(Panel::cells).sum::<usize>(), 0);
         Partial { plane, owner, cells, spilled: vec![Vec::new(); nodes], loads: vec![Sum::default(); nodes] }
     }
 
-    /// Also returns the thread that its words go back to.
-    fn line_up<'a>(&self, plane: Plane, sources: &[Source<'a>], nodes: &[u32]) -> (usize, Lineup<'a>) {
-        let (owner, words) = self.idle.take(Buffer::Words);
+    fn line_up<'a>(&self, plane: Plane, sources: &[Source<'a>], nodes: &[u32]) -> (Owner, Lineup<'a>) {
+        let (owner, words) = self.idle_words.take();
         (owner, Lineup::new(plane, self.scale, sources, nodes, words))
     }
 
@@ -245,17 +236,12 @@ fn join(partials: &[Partial], node: usize, cells: std::ops::Range<usize>, sums: 
 }
 
 impl Idle {
-    fn new() -> Self {
-        Self((0..rayon::current_num_threads()).map(|_| Mutex::default()).collect())
+    fn take(&self) -> (Owner, Vec<i64>) {
+        (rayon::current_thread_index(), self.0.own().pop().unwrap_or_default())
     }
 
-    fn take(&self, buffer: Buffer) -> (usize, Vec<i64>) {
-        let thread = rayon::current_thread_index().unwrap_or(0) % self.0.len();
-        (thread, lock(&self.0[thread])[buffer as usize].pop().unwrap_or_default())
-    }
-
-    fn put(&self, buffer: Buffer, owner: usize, contents: Vec<i64>) {
-        lock(&self.0[owner])[buffer as usize].push(contents);
+    fn put(&self, owner: Owner, buffer: Vec<i64>) {
+        self.0.of(owner).push(buffer);
     }
 }
 
@@ -271,7 +257,8 @@ impl Partial {
         }));
         let mut start = 0;
         for (number, panel) in panels.iter().enumerate() {
-            let mut ahead = Ahead::new(coming(number));
+            let mut ahead =
+                Ahead::new(coming(number), lineup.pieces.last().map_or(0, |piece| piece.words.end));
             for (piece, &must_spill) in lineup.pieces.iter().zip(&must_spill) {
                 let cells = &mut self.cells[piece.node * node_cells + start..][..panel.cells()];
                 if must_spill {

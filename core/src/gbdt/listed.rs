@@ -1,13 +1,12 @@
 //! Histograms of listed features, which hold only the cells that rows are in.
 
-use std::sync::Mutex;
-
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::fixed_point::{Scale, Sum};
 use super::lineup::Source;
-use crate::sync::lock;
+use crate::kernels::{prefetch_all, roomy, roomy_filled};
+use crate::spread::PerThread;
 
 /// The sums of one node's rows in one cell. Lists of these are in order of cell.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -20,9 +19,15 @@ pub(super) struct Cell {
 /// Receives a node's place among those asked for, and its cells. It is called from many threads.
 pub(super) type CellSink<'a> = dyn Fn(usize, Vec<Cell>) + Sync + 'a;
 
-/// Tables with a sum for every cell, all zero between uses.
 #[derive(Default)]
-pub(super) struct CellSummer(Mutex<Vec<Vec<Sum>>>);
+pub(super) struct CellSummer(PerThread<Table>);
+
+/// A sum for every cell, and a bit for whether it may have changed. All are zero between uses.
+#[derive(Default)]
+struct Table {
+    sums: Vec<Sum>,
+    touched: Vec<u64>,
+}
 
 impl CellSummer {
     pub fn sum(&self, cells: usize, scale: Scale, sources: &[Source], nodes: &[u32], sink: &CellSink) {
@@ -38,47 +43,61 @@ impl CellSummer {
     }
 
     fn sum_node(&self, cells: usize, scale: Scale, sources: &[Source], node: u32) -> Vec<Cell> {
-        let (mut sums, mut entries) = (lock(&self.0).pop().unwrap_or_else(|| bytemuck::zeroed_vec(cells)), 0);
-        for source in sources {
-            for &row in source.nodes.rows(node).ids() {
-                let (sum, cells) =
-                    (scale.round(source.gradients[usize::from(row)]), source.lists.of_row(row));
-                cells.iter().for_each(|&cell| sums[cell as usize] += sum);
-                entries += cells.len();
+        let Table { sums, touched } = &mut *self.0.own();
+        if sums.is_empty() {
+            (*sums, *touched) =
+                (roomy_filled(Sum::default(), cells.next_multiple_of(64)), vec![0; cells.div_ceil(64)]);
+        }
+        let expected =
+            |source: &Source| source.lists.len() * source.nodes.count(node) / source.gradients.len().max(1);
+        // Noting each cell costs more than looking at them all, once each has a few entries.
+        let is_thin = sources.iter().map(expected).sum::<usize>() < 2 * cells;
+        for Source { lists, gradients, nodes, .. } in sources {
+            let rows = nodes.rows(node).ids();
+            for (place, &row) in rows.iter().enumerate() {
+                rows.get(place + 4).into_iter().for_each(|&later| prefetch_all(lists.of_row(later)));
+                let sum = scale.round(gradients[usize::from(row)]);
+                for &cell in lists.of_row(row) {
+                    sums[cell as usize] += sum;
+                    if is_thin {
+                        touched[cell as usize / 64] |= 1 << (cell % 64);
+                    }
+                }
             }
         }
-        let (mut found, mut count) = (bytemuck::zeroed_vec::<Cell>(cells.min(entries) + 1), 0);
-        let mut collect = |cell: usize| {
-            let sum = std::mem::take(&mut sums[cell]);
-            found[count] = Cell { cell: cell as u64, sum };
-            count += usize::from(sum.gradient | sum.hessian != 0);
-        };
-        let is_thin = 16 * entries < cells;
-        if is_thin {
-            for source in sources {
-                let rows = source.nodes.rows(node).ids().iter();
-                rows.flat_map(|&row| source.lists.of_row(row)).for_each(|&cell| collect(cell as usize));
+        if !is_thin {
+            for (bits, sums) in touched.iter_mut().zip(sums.as_chunks::<64>().0) {
+                *bits =
+                    sums.iter().rfold(0, |bits, sum| bits << 1 | u64::from(sum.gradient | sum.hessian != 0));
             }
-        } else {
-            (0..cells).for_each(collect);
         }
-        lock(&self.0).push(sums);
-        found.truncate(count);
-        if is_thin {
-            found.sort_unstable_by_key(|cell| cell.cell);
+        let mut found = roomy(touched.iter().map(|bits| bits.count_ones() as usize).sum());
+        for (word, bits) in touched.iter_mut().enumerate() {
+            while *bits != 0 {
+                found.push(Cell {
+                    cell: 64 * word as u64 + u64::from(bits.trailing_zeros()),
+                    sum: Sum::default(),
+                });
+                *bits &= *bits - 1;
+            }
         }
+        // In a loop of its own, many reads of the table are under way at once.
+        found.iter_mut().for_each(|cell| cell.sum = std::mem::take(&mut sums[cell.cell as usize]));
+        // A cell of rows without weight may be gone from the parent's list, where its sibling looks for it.
+        found.retain(|cell| cell.sum != Sum::default());
         found
     }
 }
 
 pub(super) fn add_cells(own: &[Cell], other: &[Cell]) -> Vec<Cell> {
-    let (mut all, mut first, mut second) = (Vec::with_capacity(own.len() + other.len()), 0, 0);
+    let (mut all, mut first, mut second) = (roomy(own.len() + other.len()), 0, 0);
     while let (Some(a), Some(b)) = (own.get(first), other.get(second)) {
         let (takes_a, takes_b) = (a.cell <= b.cell, b.cell <= a.cell);
         all.push(Cell { cell: a.cell.min(b.cell), sum: a.sum.only_if(takes_a) + b.sum.only_if(takes_b) });
         (first, second) = (first + usize::from(takes_a), second + usize::from(takes_b));
     }
     all.extend(own[first..].iter().chain(&other[second..]));
+    all.shrink_to_fit();
     all
 }
 
@@ -95,4 +114,5 @@ pub(super) fn subtract_cells(whole: &mut Vec<Cell>, part: &[Cell]) {
         kept += usize::from(sum.gradient | sum.hessian != 0);
     }
     whole.truncate(kept);
+    whole.shrink_to_fit();
 }

@@ -27,10 +27,11 @@ const MOST_CATEGORIES: usize = 32;
 #[derive(Clone, Copy)]
 pub(super) enum SampleSize {
     Share(f64),
-    /// This many rows, if that saves time.
-    Rows(f64),
-    /// The same, or fewer where that is harmless.
-    RowsOrFewer(f64),
+    /// `most` rows, if that saves time, or down to `least` where that is harmless.
+    Rows {
+        least: f64,
+        most: f64,
+    },
 }
 
 impl SampleSize {
@@ -38,17 +39,13 @@ impl SampleSize {
     pub fn safe(leaves: usize, subsample: f64, outputs: usize, encoding: &Encoding) -> Self {
         // A rare feature or category has few rows to begin with.
         let has_many_categories = |binning: &Binning| matches!(binning, Binning::Categories(known) if known.len() > MOST_CATEGORIES);
-        if !encoding.listing.features.is_empty() || encoding.encoder.features.iter().any(has_many_categories)
-        {
+        if encoding.listing.has_keys || encoding.encoder.features.iter().any(has_many_categories) {
             return Self::Share(1.0);
         }
         let rows = 13_200.0 * libm::pow(leaves as f64, 0.6) / subsample;
         // Most rows matter little to one class of many, and no outlier can drown out those that do.
-        if outputs > 2 && encoding.roles.weight.is_none() {
-            Self::RowsOrFewer(rows)
-        } else {
-            Self::Rows(rows)
-        }
+        let may_be_fewer = outputs > 2 && encoding.roles.weight.is_none();
+        Self::Rows { least: if may_be_fewer { rows / 8.0 } else { rows }, most: rows }
     }
 
     /// How to draw from rows with these `magnitudes`, unless all are to be used.
@@ -56,12 +53,9 @@ impl SampleSize {
         let (rows, [gradients, hessians]) = magnitudes.totals();
         let share = match self {
             Self::Share(share) => Some(share.max(LEAST_ROWS / rows)).filter(|&share| share < 1.0),
-            Self::Rows(wanted) | Self::RowsOrFewer(wanted) => {
-                let harmless = match self {
-                    Self::RowsOrFewer(_) => gradients / (BY_GRADIENT * harmless_bound(magnitudes)),
-                    _ => wanted,
-                };
-                let wanted = harmless.max(wanted / 8.0).min(wanted).max(0.01 * rows);
+            Self::Rows { least, most } => {
+                let harmless = gradients / (BY_GRADIENT * harmless_bound(magnitudes));
+                let wanted = harmless.max(least).min(most).max(0.01 * rows);
                 // No row is drawn twice, so fewer are drawn where the gradients are uneven.
                 let drawn = magnitudes
                     .gradient_sizes()

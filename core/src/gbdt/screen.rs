@@ -1,7 +1,7 @@
 //! Ruling out a numeric feature in `f32` and without a division. It errs only towards letting one through.
 
 use super::bin_sums::{BinSums, View};
-use super::fixed_point::Sum;
+
 use crate::kernels::math::{larger, smaller, to_float};
 use crate::kernels::vectorized;
 
@@ -26,12 +26,18 @@ impl Screen {
         vectorized(
             #[inline(always)]
             || match running.view() {
+                // In 32-bit halves, twice as many bins fit a vector.
                 View::Packed(words) => {
-                    self.on_either_side(words, 1.0, |word| [(word >> 32) as i32 as f32, word as i32 as f32])
+                    self.on_either_side::<i32>(bytemuck::must_cast_slice(words), 1.0, |halves| {
+                        let high = usize::from(cfg!(target_endian = "little"));
+                        [halves[high] as f32, halves[1 - high] as f32]
+                    })
                 }
-                View::Apart(sums) => self.on_either_side(sums, SHRINK, |sum: Sum| {
-                    [sum.gradient, sum.hessian].map(|part| to_float(part) as f32 * SHRINK as f32)
-                }),
+                View::Apart(sums) => {
+                    self.on_either_side::<i64>(bytemuck::must_cast_slice(sums), SHRINK, |sum| {
+                        sum.map(|part| to_float(part) as f32 * SHRINK as f32)
+                    })
+                }
             },
         )
     }
@@ -40,17 +46,19 @@ impl Screen {
     #[inline(always)]
     fn on_either_side<T: Copy + Default + std::ops::Sub<Output = T>>(
         &self,
-        lefts: &[T],
+        lefts: &[[T; 2]],
         unit: f64,
-        floats: impl Fn(T) -> [f32; 2],
+        floats: impl Fn([T; 2]) -> [f32; 2],
     ) -> bool {
         let [lambda, alpha, least, bar] =
             [self.lambda, self.alpha * (1.0 - Self::SLACK), self.least_hessian, self.bar]
                 .map(|x| (x * unit) as f32);
+        let minus = |whole: [T; 2], part: [T; 2]| [whole[0] - part[0], whole[1] - part[1]];
         let (missing, total, mut passing) = (lefts[0], lefts[lefts.len() - 1], 0u32);
-        for &omitted in &[T::default(), missing][..1 + usize::from(floats(missing)[1] > 0.0)] {
+        for &omitted in &[[T::default(); 2], missing][..1 + usize::from(floats(missing)[1] > 0.0)] {
             for &left in lefts {
-                let (left, right) = (floats(left - omitted), floats(total - (left - omitted)));
+                let (left, right) =
+                    (floats(minus(left, omitted)), floats(minus(total, minus(left, omitted))));
                 let sizes = [left[0], right[0]].map(|gradient| larger(gradient.abs() - alpha, 0.0));
                 let hessians = [left[1] + lambda, right[1] + lambda];
                 let above = sizes[0] * sizes[0] * hessians[1] + sizes[1] * sizes[1] * hessians[0];

@@ -33,14 +33,12 @@ use crate::{Dataset, Encoding, Result};
 pub(crate) fn fit_bytes(encoding: &Encoding, rows: usize) -> usize {
     let classes = encoding.target.class_count();
     let objective = encoding.roles.objective().unwrap_or(Objective::usual(classes));
-    rows * row_bytes(objective.outputs(classes), objective.ranks(), false)
+    rows * row_bytes(objective.outputs(classes), false)
 }
 
-fn row_bytes(outputs: usize, uses_groups: bool, is_dart: bool) -> usize {
+fn row_bytes(outputs: usize, is_dart: bool) -> usize {
     let scores = size_of::<f32>() * (1 + usize::from(is_dart));
-    outputs * (scores + size_of::<Gradient>())
-        + size_of::<u16>()
-        + usize::from(uses_groups) * size_of::<Gradient>()
+    outputs * (scores + size_of::<Gradient>()) + size_of::<u16>()
 }
 
 /// Runs the booster's commands on the rows that this process holds.
@@ -55,8 +53,7 @@ struct Fit {
     blocks: Vec<BlockState>,
     growing: Option<(TreeStart, Summer)>,
     cell_summer: CellSummer,
-    /// A ranker's gradients, in the order of the groups.
-    by_pairs: Vec<Gradient>,
+
     /// Under dart: the base scores, and every tree with its present weight.
     base: Vec<f32>,
     trees: Vec<(Tree, f32, Placed)>,
@@ -122,7 +119,7 @@ impl TreeShard {
         let (data, classes) = (&self.data, self.data.encoding().target.class_count());
         let outputs = job.loss.objective.outputs(classes);
         let tables = rayon::current_num_threads() * data.encoding().listing.cells as usize * size_of::<Sum>();
-        let bytes = data.rows() * row_bytes(outputs, job.uses_groups(), job.is_dart) + tables;
+        let bytes = data.rows() * row_bytes(outputs, job.is_dart) + tables;
         let reservation = data.memory().reserve(bytes, "a fit's scores and gradients")?;
         let state = |block: &Block| BlockState {
             scores: vec![vec![0.0; block.rows()]; outputs],
@@ -139,7 +136,7 @@ impl TreeShard {
             blocks: data.blocks().par_iter().map(state).collect(),
             growing: None,
             cell_summer: CellSummer::default(),
-            by_pairs: vec![[0.0; 2]; if job.uses_groups() { data.rows() } else { 0 }],
+
             base: Vec::new(),
             trees: Vec::new(),
             samples_memory: data.memory().nothing(),
@@ -259,7 +256,7 @@ impl Fit {
             }
         }
         let restarts = base.is_some() || self.job.is_dart && first == 0;
-        let Self { job, outputs, blocks, by_pairs, base, trees, .. } = self;
+        let Self { job, outputs, blocks, base, trees, .. } = self;
         let add_trees = |block: &Block, state: &mut BlockState, (spare, leaves): &mut (Vec<Bins>, Leaves)| {
             if restarts {
                 Forest::start_scores(base, &block.margins, &mut state.scores);
@@ -284,7 +281,7 @@ impl Fit {
         if job.uses_groups() {
             let work = blocks.iter_mut().zip(data.blocks());
             spread(work, Default::default, |scratch, (state, block)| add_trees(block, state, scratch));
-            group_sums = assess_groups(job, data, blocks, by_pairs);
+            group_sums = assess_groups(job, data, blocks);
         }
         let work = blocks.iter_mut().zip(data.blocks());
         let sums = spread(
@@ -294,7 +291,7 @@ impl Fit {
                 if !job.uses_groups() {
                     add_trees(block, state, scratch);
                 }
-                assess_rows(job, center, block, state, by_pairs, sums);
+                assess_rows(job, center, block, state, sums);
             },
         );
         let sums = sums.into_iter().map(|(sums, _)| sums).fold(group_sums, RoundSums::merged);

@@ -202,7 +202,9 @@ impl Judge {
         if !is_real || gain < search.least_gain {
             return None;
         }
-        Some((gain, scores.iter().position(|&score| score == best)?))
+        let has_best = |scores: &[f64]| scores.iter().fold(false, |found, &score| found | (score == best));
+        let first = 16 * scores.chunks(16).position(has_best)?;
+        Some((gain, first + scores[first..].iter().position(|&score| score == best)?))
     }
 
     /// By how much a node's own value lowers twice the loss.

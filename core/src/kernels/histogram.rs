@@ -15,21 +15,24 @@ const RUN: usize = 8;
 pub(crate) struct Ahead<'a> {
     present: &'a [u8],
     later: std::vec::IntoIter<&'a [u8]>,
+    /// The bytes to fetch in each run. Fetching faster than need be would only wait for memory.
+    step: usize,
 }
 
 impl<'a> Ahead<'a> {
-    pub fn new(regions: Vec<&'a [u8]>) -> Self {
-        Self { present: &[], later: regions.into_iter() }
+    /// `regions` are to be fetched while `rows` rows are added.
+    pub fn new(regions: Vec<&'a [u8]>, rows: usize) -> Self {
+        let step = (RUN * regions.iter().map(|region| region.len()).sum::<usize>()).div_ceil(rows.max(1));
+        Self { present: &[], later: regions.into_iter(), step }
     }
 
-    /// Where to fetch `step` bytes from for each of `runs` runs, and for how many of them that lasts.
-    /// If nothing is left, the step is 0.
+    /// Where to fetch from, by what step of at most `most`, and for how many of `runs` runs that lasts.
     #[inline(always)]
-    fn take(&mut self, runs: usize, step: usize) -> (*const u8, usize, usize) {
+    fn take(&mut self, runs: usize, most: usize) -> (*const u8, usize, usize) {
         if self.present.is_empty() {
             self.present = self.later.find(|region| !region.is_empty()).unwrap_or_default();
         }
-        let (start, left) = (self.present.as_ptr(), self.present.len());
+        let (start, left, step) = (self.present.as_ptr(), self.present.len(), self.step.min(most));
         if left == 0 {
             return (std::ptr::from_ref(self).cast(), 0, runs);
         }
@@ -96,11 +99,11 @@ fn add_words<B: Copy + Into<usize>, const N: usize>(
     match rows.unbroken() {
         Some(range) => in_runs::<1>(words, |place| range.start + place, add, ahead),
         // SAFETY: `in_runs` passes only places in `words`, which is as long as the ids.
-        None => in_runs::<3>(words, |place| unsafe { *rows.ids.get_unchecked(place) }.into(), add, ahead),
+        None => in_runs::<2>(words, |place| unsafe { *rows.ids.get_unchecked(place) }.into(), add, ahead),
     }
 }
 
-/// Calls `add` with the `id` at each place of `words`, and fetches `LINES` cache lines ahead for each run.
+/// Calls `add` with the `id` at each place of `words`, and fetches up to `LINES` cache lines ahead for each run.
 #[inline(always)]
 fn in_runs<const LINES: usize>(
     words: &[i64],
@@ -114,7 +117,7 @@ fn in_runs<const LINES: usize>(
         let taken;
         (taken, runs) = runs.split_at(count);
         for words in taken {
-            (0..LINES).for_each(|line| prefetch(address.wrapping_add(64 * line)));
+            (0..LINES).for_each(|line| prefetch(address.wrapping_add(step * line / LINES)));
             (0..RUN).for_each(|row| add(id(place + row), words[row]));
             (address, place) = (address.wrapping_add(step), place + RUN);
         }

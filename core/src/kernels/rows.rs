@@ -194,7 +194,7 @@ unsafe fn partition_by_vectors(ids: &mut [u16], column: &Bins, test: &Test, spar
                     &Test::Above { shift, limit } => bins.above(shift as u8, limit as u8),
                     Test::Among(words) => bins.among(words),
                 };
-                for half in [0, 32] {
+                for half in (0..2).map(|half| 32 * half) {
                     let (present, turns) = ((present >> half) as u32, (turns >> half) as u32);
                     let rows =
                         _mm512_maskz_loadu_epi16(present, ids.as_ptr().wrapping_add(first + half).cast());

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use holdout::{Holdout, Lottery, for_each_chunk};
-pub(crate) use task::{Stopping, Task};
+pub(crate) use task::{LEAST_ROWS_TO_HOLD_OUT, Stopping, Task};
 
 use crate::fm::Factorizer;
 use crate::gbdt::Booster;

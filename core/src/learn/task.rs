@@ -9,7 +9,7 @@ use crate::random::derive;
 use crate::{Encoding, Result};
 
 /// With fewer rows than this, a holdout says too little to stop by.
-const LEAST_ROWS_TO_HOLD_OUT: u64 = 100;
+pub(crate) const LEAST_ROWS_TO_HOLD_OUT: u64 = 100;
 
 /// A learner's defaults for stopping.
 pub(crate) struct Stopping {
@@ -152,8 +152,13 @@ fn check(used: &Given, objective: Objective, metrics: &[Metric], encoding: &Enco
         );
     } else if objective.ranks() && target.group.is_none() {
         refuse!(Option, "'{name}' needs groups: give group when the dataset is built");
-    } else if objective == Objective::Softmax && roles.margin.is_some() {
-        refuse!(Option, "base_margin is one number a row, so it does not apply to '{name}'");
+    } else if roles.margin.is_some() && encoding.encoder.margins_per_row() != objective.outputs(classes) {
+        let wanted = if objective == Objective::Softmax {
+            "a list with a number for each class"
+        } else {
+            "one number a row"
+        };
+        refuse!(Option, "for '{name}', base_margin must be {wanted}");
     }
     labels.check_domain(&target.label, objective.domain(), name)?;
     for metric in metrics {

@@ -30,10 +30,10 @@ impl Model {
             let Some(binning) = feature.map(|feature| &mut encoder.features[feature]) else { continue };
             match (earlier, binning) {
                 (Binning::Numbers(earlier), Binning::Numbers(cuts)) => {
-                    *cuts = cuts.including(earlier, &used, max_bin)
+                    *cuts = cuts.including(earlier, &used, max_bin).into()
                 }
                 (Binning::Categories(known), Binning::Categories(seen)) => {
-                    *seen = known.joined(seen, max_categories)
+                    **seen = known.joined(seen, max_categories)
                 }
                 _ => {}
             }

@@ -112,9 +112,14 @@ impl Model {
             let bases = terms.iter().map(|&(output, sign)| sign * f64::from(forest.base[output]));
             let bias = contents.target.center
                 + bases.chain(trees().map(|(tree, sign)| sign * tree.mean)).sum::<f64>();
-            let signs: f64 = terms.iter().map(|term| term.1).sum();
-            let bias = (0..rows)
-                .map(|row| bias + margins.as_ref().map_or(0.0, |margins| signs * f64::from(margins[row])));
+            let margin =
+                |row: usize, output: usize| margins.as_ref()?.get(row * forest.base.len() + output).copied();
+            let bias = (0..rows).map(|row| {
+                bias + terms
+                    .iter()
+                    .map(|&(output, sign)| sign * f64::from(margin(row, output).unwrap_or(0.0)))
+                    .sum::<f64>()
+            });
             let bias: ArrayRef = Arc::new(Float64Array::from_iter_values(bias));
             Ok(record([("bias", bias), ("features", values.by_input(&contents.encoder, inside)?)]))
         };
@@ -144,7 +149,7 @@ impl Values {
     /// A struct with a number for each plain input, a list for each vector, and a map for each sparse one.
     fn by_input(&self, encoder: &Encoder, inside: &Inside) -> Result<ArrayRef> {
         let mut fields = Vec::new();
-        for (number, input, features) in encoder.spans().filter(|span| span.1.kind != Kind::Margin) {
+        for (number, input, features) in encoder.spans().filter(|span| !span.1.kind.is_margin()) {
             let columns = inside.column(features.start)..inside.column(features.end);
             let place = |column: usize| inside.used[column] as usize - features.start;
             let dense = || {

@@ -15,10 +15,11 @@ pub(crate) struct Forest {
 }
 
 impl Forest {
-    /// Sets each output's `scores` to where they stand before any tree. `margins` may be empty.
+    /// Sets each output's `scores` to where they stand before any tree. `margins` go by row and output, or are empty.
     pub fn start_scores(base: &[f32], margins: &[f32], scores: &mut [Vec<f32>]) {
-        for (scores, &base) in scores.iter_mut().zip(base) {
-            scores.fill(base);
+        for (output, (scores, &start)) in scores.iter_mut().zip(base).enumerate() {
+            scores.fill(start);
+            let margins = margins.iter().skip(output).step_by(base.len());
             scores.iter_mut().zip(margins).for_each(|(score, margin)| *score += margin);
         }
     }

@@ -12,6 +12,7 @@ mod peers;
 mod report;
 mod scorer;
 mod shapley;
+mod slices;
 mod tables;
 mod tree;
 
@@ -19,7 +20,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch, StructArray};
 use arrow::datatypes::Schema;
-use rayon::prelude::*;
+
 use serde::{Deserialize, Serialize};
 
 pub use evaluation::{Evaluation, EvaluationSums};
@@ -165,22 +166,28 @@ impl Model {
         self.predict_batch(Output::Leaves, batch)
     }
 
-    /// Any kind of prediction, with features found by name. A large batch uses the rayon pool.
+    /// Any kind of prediction, with features found by name. Idle threads of the rayon pool help with a large batch.
     pub fn predict_batch(&self, output: Output, batch: &RecordBatch) -> Result<ArrayRef> {
         if let [input] = self.inputs()
             && input.positions() == Some(batch.num_columns())
             && find_column(batch.schema_ref(), input.name())?.is_none()
         {
-            return self.predict_slices(output, &[Arc::new(StructArray::from(batch.clone()))], true);
+            return self.predict_columns(output, &[Arc::new(StructArray::from(batch.clone()))]);
         }
         let positions = self.find_inputs(batch.schema_ref())?;
         let columns = Vec::from_iter(positions.into_iter().map(|position| batch.column(position).clone()));
-        self.predict_slices(output, &columns, true)
+        self.predict_columns(output, &columns)
     }
 
-    /// Any kind of prediction from `columns` in the order of [`inputs`](Self::inputs), on the calling thread.
+    /// Any kind of prediction from `columns` in the order of [`inputs`](Self::inputs).
     pub fn predict_columns(&self, output: Output, columns: &[ArrayRef]) -> Result<ArrayRef> {
-        self.predict_slices(output, columns, false)
+        if columns.len() != self.inputs().len()
+            || columns.iter().any(|column| column.len() != columns[0].len())
+        {
+            refuse!(Column, "the model needs {} columns of one length", self.inputs().len());
+        }
+        self.inputs().iter().zip(columns).try_for_each(|(input, column)| input.check(column.data_type()))?;
+        self.predict_in_slices(output, columns)
     }
 
     pub(crate) fn find_inputs(&self, schema: &Schema) -> Result<Vec<usize>> {
@@ -190,37 +197,6 @@ impl Model {
             _ => require_column(schema, input.name(), "feature"),
         };
         self.inputs().iter().enumerate().map(find).collect()
-    }
-
-    fn predict_slices(&self, output: Output, columns: &[ArrayRef], in_parallel: bool) -> Result<ArrayRef> {
-        if columns.len() != self.inputs().len()
-            || columns.iter().any(|column| column.len() != columns[0].len())
-        {
-            refuse!(Column, "the model needs {} columns of one length", self.inputs().len());
-        }
-        self.inputs().iter().zip(columns).try_for_each(|(input, column)| input.check(column.data_type()))?;
-        // A row's explanation takes space for every feature, and long enough to share among threads.
-        let (rows, step) =
-            (columns[0].len(), if output == Output::Contributions { STRIP } else { self.slice_rows() });
-        let predict = |columns: &[ArrayRef]| match output {
-            Output::Contributions => self.contributions(columns),
-            Output::Leaves => self.leaves(columns),
-            _ => self.present(output, &self.scores(columns)?),
-        };
-        if rows <= step {
-            return predict(columns);
-        }
-        let slice = |number: usize| {
-            let (start, rows) = (number * step, step.min(rows - number * step));
-            predict(&Vec::from_iter(columns.iter().map(|column| column.slice(start, rows))))
-        };
-        let numbers = 0..rows.div_ceil(step);
-        let slices: Result<Vec<_>> = if in_parallel {
-            numbers.into_par_iter().map(slice).collect()
-        } else {
-            numbers.map(slice).collect()
-        };
-        Ok(arrow::compute::concat(&Vec::from_iter(slices?.iter().map(AsRef::as_ref)))?)
     }
 
     /// How many rows to predict at once: fewer of a wide model, to bound the memory of their bins.

@@ -13,7 +13,7 @@ pub(crate) use pointwise::Scored;
 use crate::metric::{LabelSums, Metric};
 
 /// Rows are scored in chunks of at most this many, so that temporaries stay in the nearest cache.
-pub(crate) const CHUNK: usize = 2048;
+pub(crate) const CHUNK: usize = 1024;
 
 /// A row's gradient and hessian, weighted.
 pub(crate) type Gradient = [f32; 2];

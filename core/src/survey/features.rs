@@ -22,7 +22,7 @@ impl InputSummary {
         match input.kind {
             Kind::Number(_) => Self::Numbers(Some(vec![FewValues::default()])),
             Kind::Vector { .. } => Self::Numbers(None),
-            Kind::Sparse { .. } | Kind::Margin => Self::Numbers(Some(Vec::new())),
+            Kind::Sparse { .. } | Kind::Margin | Kind::Margins { .. } => Self::Numbers(Some(Vec::new())),
             Kind::Category { .. } => Self::Categories(CategoryCounts::default()),
         }
     }
@@ -83,13 +83,15 @@ impl LargeValues {
 
     /// Sorts digests with their counts by value, and joins equal ones. Missing values are dropped.
     pub fn sorted(&self, digests: impl Iterator<Item = (i64, u64)>) -> Vec<(i256, u64)> {
-        let mut digests = Vec::from_iter(digests.filter(|&(digest, _)| digest != MISSING));
-        digests.sort_unstable_by_key(|&(digest, _)| digest);
+        let mut present = Vec::new();
+        digests.filter(|&(digest, _)| digest != MISSING).for_each(|entry| present.push(entry));
+
+        present.sort_unstable_by_key(|&(digest, _)| digest);
         let value =
             |digest: i64| self.0.get(&digest).map_or(digest.into(), |&bytes| i256::from_le_bytes(bytes));
-        let runs = digests.chunk_by(|a, b| a.0 == b.0);
-        let mut values =
-            Vec::from_iter(runs.map(|run| (value(run[0].0), run.iter().map(|entry| entry.1).sum())));
+        let runs = present.chunk_by(|a, b| a.0 == b.0);
+        let mut values = Vec::with_capacity(present.len());
+        values.extend(runs.map(|run| (value(run[0].0), run.iter().map(|entry| entry.1).sum())));
         if !self.0.is_empty() {
             values.sort_unstable();
         }

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Roles;
 use super::features::CategoryCounts;
-use crate::encode::{Categories, Classes, MAX_CLASSES, MAX_LABEL, MAX_WEIGHT, NumberType, Numbers, Target};
+use crate::encode::{
+    Categories, Classes, MAX_CLASSES, MAX_LABEL, MAX_WEIGHT, NumberType, Numbers, Target, read_margins,
+};
 use crate::error::refuse;
 use crate::names::quoted;
 use crate::objective::{Domain, Objective};
@@ -73,7 +75,7 @@ impl LabelSummary {
             }
         }
         if let Some(margin) = &roles.margin {
-            let margins = Numbers::read(batch.column(margin.position))?.to_floats();
+            let margins = read_margins(&margin.name, batch.column(margin.position))?;
             self.tally(Tally::BadMargin, &margins, |x| !(-MAX_LABEL..=MAX_LABEL).contains(&x));
         }
         if let Some(group) = &roles.group {

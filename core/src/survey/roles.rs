@@ -7,7 +7,7 @@ use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::RowHashes;
-use crate::encode::{Cells, Entries, Input, Kind, Target};
+use crate::encode::{Cells, Entries, Input, Kind, Target, margin_kind};
 use crate::error::refuse;
 use crate::names::{find_column, quoted, require_column};
 use crate::objective::Objective;
@@ -93,7 +93,8 @@ impl Roles {
             .expect("it has a default");
         let weight = role("weight", Target::can_be_weight, "a number")?;
         let validation = role("validation", |data_type| data_type == &DataType::Boolean, "a boolean")?;
-        let margin = role("base_margin", Target::can_be_weight, "a number")?;
+        let margin =
+            role("base_margin", |data_type| margin_kind(data_type).is_some(), "a number, or a list of them")?;
         let is_key =
             |data_type: &DataType| RowConverter::supports_fields(&[SortField::new(data_type.clone())]);
         let group = role("group", is_key, "of a type that can be compared")?;
@@ -119,11 +120,12 @@ impl Roles {
         let is_margin = |position: usize| margin.as_ref().is_some_and(|margin| margin.position == position);
         let mut positions =
             Vec::from_iter((0..schema.fields().len()).filter(|&at| !taken.contains(&at) || is_margin(at)));
-        let input = |&position: &usize| match is_margin(position) {
-            true => {
-                Ok(Input { name: schema.field(position).name().clone(), kind: Kind::Margin, positions: None })
+        let input = |&position: &usize| {
+            let field = schema.field(position);
+            match margin_kind(field.data_type()).filter(|_| is_margin(position)) {
+                Some(kind) => Ok(Input { name: field.name().clone(), kind, positions: None }),
+                None => Input::of(field, categorical.contains(&position)),
             }
-            false => Input::of(schema.field(position), categorical.contains(&position)),
         };
         let inputs = match &params.init {
             None => positions.iter().map(input).collect::<Result<Vec<_>>>()?,
@@ -135,7 +137,7 @@ impl Roles {
         let mut names = HashSet::new();
         if let Some(input) = inputs.iter().find(|input| !names.insert(input.name())) {
             refuse!(Column, "two features are named {}: rename one with AS", quoted(input.name()));
-        } else if inputs.iter().all(|input| input.kind == Kind::Margin) {
+        } else if inputs.iter().all(|input| input.kind.is_margin()) {
             refuse!(Column, "the input has no feature columns");
         }
         drop(names);
@@ -254,7 +256,7 @@ fn positions_for(
         (offered.iter().copied().collect(), positions.iter().copied().collect());
     for (input, &position) in model.inputs().iter().zip(&positions) {
         input.check(schema.field(position).data_type())?;
-        if !offered_set.contains(&position) || is_margin(position) != (input.kind == Kind::Margin) {
+        if !offered_set.contains(&position) || is_margin(position) != input.kind.is_margin() {
             refuse!(Column, "{} has another role than it had in init_model", quoted(input.name()));
         }
     }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::datatypes::i256;
 use hashbrown::HashMap;
@@ -19,7 +20,20 @@ const PARTS: usize = 8;
 type SparseRow = Box<[(i64, f64)]>;
 
 /// A sample that many threads may add to.
-pub(super) struct Sampler(Vec<Mutex<Part>>);
+pub(super) struct Sampler {
+    parts: Vec<Mutex<Part>>,
+    /// The parts' own, for reading without their locks.
+    ceilings: [AtomicU64; PARTS],
+}
+
+/// The rows of a batch that may enter the sample, part after part.
+struct Candidates<'a> {
+    rows: Vec<usize>,
+    /// By numeric feature and candidate. Gathered for all parts at once, while a column is in cache.
+    digests: Vec<i64>,
+    inputs: &'a [Option<Vec<Cells>>],
+    sparse: &'a [Entries],
+}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct RowSample {
@@ -45,22 +59,35 @@ struct Part {
 
 impl Sampler {
     pub fn new(inputs: &[Input], max_bin: usize) -> Self {
-        Self((0..PARTS).map(|_| Mutex::new(Part::new(inputs, max_bin))).collect())
+        let parts = (0..PARTS).map(|_| Mutex::new(Part::new(inputs, max_bin))).collect();
+        Self { parts, ceilings: [const { AtomicU64::new(u64::MAX) }; PARTS] }
     }
 
     /// Returns the bytes that the sample takes.
     pub fn add(&self, hashes: &[u64], inputs: &[Option<Vec<Cells>>], sparse: &[Entries]) -> usize {
-        let ceiling = self.0.iter().map(|part| part.try_lock().map_or(u64::MAX, |part| part.ceiling)).max();
-        let mut dealt = [const { Vec::new() }; PARTS];
-        for (row, &hash) in hashes.iter().enumerate().filter(|(_, hash)| Some(**hash) <= ceiling) {
-            dealt[usize::from((hash >> 24) as u8) % PARTS].push((row, hash, 1));
+        let (ceilings, mut dealt) =
+            (self.ceilings.each_ref().map(|ceiling| ceiling.load(Relaxed)), [const { Vec::new() }; PARTS]);
+        for (row, &hash) in hashes.iter().enumerate() {
+            let part = usize::from((hash >> 24) as u8) % PARTS;
+            dealt[part].extend((hash <= ceilings[part]).then_some(row));
         }
-        self.0.iter().zip(dealt).map(|(part, rows)| lock(part).add(rows, inputs, sparse)).sum()
+        let mut candidates = Candidates { rows: dealt.concat(), digests: Vec::new(), inputs, sparse };
+        candidates.digests.reserve_exact(numbers_in(inputs).count() * candidates.rows.len());
+        numbers_in(inputs)
+            .for_each(|(.., numbers)| numbers.digests_of(&candidates.rows, &mut candidates.digests));
+        let mut places = 0..;
+        let add = |((part, ceiling), rows): ((&Mutex<Part>, &AtomicU64), Vec<usize>)| {
+            let mut part = lock(part);
+            part.add(rows.iter().zip(&mut places).map(|(&row, place)| (place, hashes[row], 1)), &candidates);
+            ceiling.store(part.ceiling, Relaxed);
+            part.heap_bytes()
+        };
+        self.parts.iter().zip(&self.ceilings).zip(dealt).map(add).sum()
     }
 
     pub fn finish(self) -> RowSample {
         let (mut parts, mut large) =
-            (Vec::from_iter(self.0.into_iter().map(unwrap_lock)), LargeValues::default());
+            (Vec::from_iter(self.parts.into_iter().map(unwrap_lock)), LargeValues::default());
         parts.par_iter_mut().for_each(Part::compact);
         parts.iter_mut().for_each(|part| large.merge(std::mem::take(&mut part.large)));
         RowSample { parts, large }
@@ -96,24 +123,19 @@ impl Part {
         (cells + 2 * entries + self.counts.capacity()) * 8 + self.places.allocation_size()
     }
 
-    fn add(
-        &mut self,
-        rows: Vec<(usize, u64, u64)>,
-        inputs: &[Option<Vec<Cells>>],
-        sparse: &[Entries],
-    ) -> usize {
-        let known = self.counts.len();
-        let new_rows = self.admit(rows);
-        for (columns, features) in self.columns.iter_mut().zip(inputs) {
-            for (element, cells) in features.iter().flatten().enumerate() {
-                let Cells::Numbers(numbers) = cells else { continue };
-                column_of(columns, element, known).extend(new_rows.iter().map(|&row| numbers.digest(row)));
-                if let Numbers::Exact { large: Some(_), .. } = numbers {
-                    new_rows.iter().for_each(|&row| self.large.note(numbers, row));
-                }
+    fn add(&mut self, offered: impl Iterator<Item = (usize, u64, u64)>, candidates: &Candidates) {
+        let (known, Candidates { rows, digests, inputs, sparse }) = (self.counts.len(), candidates);
+        let admitted = self.admit(offered);
+        let new_rows = Vec::from_iter(admitted.iter().map(|&place| rows[place]));
+        for (number, (input, element, numbers)) in numbers_in(inputs).enumerate() {
+            let digests = &digests[number * rows.len()..];
+            column_of(&mut self.columns[input], element, known)
+                .extend(admitted.iter().map(|&place| digests[place]));
+            if let Numbers::Exact { large: Some(_), .. } = numbers {
+                new_rows.iter().for_each(|&row| self.large.note(numbers, row));
             }
         }
-        for (rows, Entries { all, .. }) in self.sparse.values_mut().zip(sparse) {
+        for (rows, Entries { all, .. }) in self.sparse.values_mut().zip(*sparse) {
             rows.extend(new_rows.iter().map(|&row| {
                 let entries = all[all.partition_point(|entry| (entry.row as usize) < row)..].iter();
                 let entries =
@@ -124,7 +146,6 @@ impl Part {
         if self.counts.len() >= self.size() * 3 / 2 {
             self.compact();
         }
-        self.heap_bytes()
     }
 
     fn merge(&mut self, other: Self) {
@@ -213,10 +234,40 @@ impl RowSample {
         (rows / 2..4 * rows).contains(&span) && self.sorted(input, 0).iter().all(|value| value.1 == 1)
     }
 
+    /// A feature's digest in most rows, if there is one, and the share of the other rows.
+    pub fn majority(&self, input: usize, element: usize) -> Option<(i64, f64)> {
+        // A value worth finding leads in any part.
+        let vote = |(leader, lead): (i64, u64), (digest, count): (i64, u64)| match digest == leader {
+            true => (leader, lead + count),
+            false => (if count > lead { digest } else { leader }, lead.abs_diff(count)),
+        };
+        let (leader, _) = self.parts[0].digests(input, element).fold((MISSING, 0), vote);
+        let (mut own, mut all) = ([0u64; 2], [0u64; 2]);
+        for part in &self.parts {
+            for (digest, count) in part.digests(input, element) {
+                let is_own = u64::from(digest == leader);
+                (own, all) = ([own[0] + is_own, own[1] + is_own * count], [all[0] + 1, all[1] + count]);
+            }
+        }
+        // One row that is repeated very often would make every feature look rare, so distinct rows count too.
+        let others = [0, 1].map(|way| 1.0 - own[way] as f64 / all[way].max(1) as f64);
+        Some((leader, others[0].max(others[1]))).filter(|(_, others)| *others < 0.5)
+    }
+
     /// A feature's distinct values in order, with their counts.
     pub fn sorted(&self, input: usize, element: usize) -> Vec<(i256, u64)> {
         self.large.sorted(self.parts.iter().flat_map(|part| part.digests(input, element)))
     }
+}
+
+/// Each numeric feature, with its input and element.
+fn numbers_in(inputs: &[Option<Vec<Cells>>]) -> impl Iterator<Item = (usize, usize, &Numbers)> {
+    inputs.iter().enumerate().flat_map(|(input, features)| {
+        features.iter().flatten().enumerate().filter_map(move |(element, cells)| match cells {
+            Cells::Numbers(numbers) => Some((input, element, numbers)),
+            Cells::Categories(_) => None,
+        })
+    })
 }
 
 /// The column of `element`, filled up to `rows` rows.

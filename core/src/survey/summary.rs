@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +12,8 @@ use super::keys::KeyPart;
 use super::sample::RowSample;
 use super::sparse_bins::SparseFindings;
 use super::{LabelSummary, Roles};
-use crate::dataset::Listing;
-use crate::encode::{Binning, Cuts, Encoder, Kind, MAX_FEATURES, MAX_IDS, Target};
+use crate::dataset::{Listing, Rarity};
+use crate::encode::{Binning, Cuts, Encoder, Kind, MAX_FEATURES, MAX_IDS, Target, digest_value};
 use crate::error::refuse;
 use crate::random::scramble;
 use crate::{DataParams, Result};
@@ -106,7 +107,7 @@ impl Summary {
             refuse!(Data, "the input has no rows to train on");
         }
         let target = self.labels.target(&self.roles)?;
-        let (mut encoder, rows_with) = self.encoder()?;
+        let (mut encoder, rarities) = self.encoder(&target)?;
         if let Some(model) = &self.roles.params.init {
             model.widen(&mut encoder, self.roles.params.max_bin(), self.roles.params.max_categories())?;
         }
@@ -116,7 +117,7 @@ impl Summary {
         }
         Ok(Encoding {
             hints: self.hints(),
-            listing: Arc::new(Listing::new(&encoder, &rows_with, self.training_rows)?),
+            listing: Arc::new(Listing::new(&encoder, &rarities, self.training_rows)?),
             roles: Arc::new(self.roles),
             encoder: Arc::new(encoder),
             target: Arc::new(target),
@@ -125,8 +126,8 @@ impl Summary {
         })
     }
 
-    /// Also returns, for each feature of a sparse column, how many rows have it.
-    fn encoder(&self) -> Result<(Encoder, Vec<(u32, u64)>)> {
+    /// Also returns the features that may be worth listing.
+    fn encoder(&self, target: &Target) -> Result<(Encoder, Vec<Rarity>)> {
         let earlier = self.roles.params.init.as_ref().map(|model| &model.contents().encoder);
         let mut encoder =
             Encoder { inputs: self.roles.inputs.clone(), keys: BTreeMap::new(), features: Vec::new() };
@@ -136,6 +137,13 @@ impl Summary {
                 (Kind::Vector { width, .. }, InputSummary::Numbers(Some(features))) => {
                     *width = features.len()
                 }
+                (Kind::Margins { classes }, _) => match target.class_count() {
+                    Some(count) => *classes = count,
+                    None => refuse!(
+                        Column,
+                        "a list as base_margin needs a label of classes: give one number a row"
+                    ),
+                },
                 (Kind::Sparse { keys: kind, width, .. }, _) => {
                     let (sampled_rows, sample) = self.sample.entries(number);
                     let parts = &self.keys[number];
@@ -167,15 +175,30 @@ impl Summary {
         let key = |&(input, element): &(usize, usize)| {
             Some((findings.get(&input)?, encoder.keys[&input].key(element)))
         };
-        let binning = |place| match key(place) {
-            Some((found, key)) => Binning::Numbers(found.cuts(key, self.roles.params.max_bin())),
-            None => self.binning(place.0, place.1),
+        // Most rare keys have the same few cuts, and sharing those keeps them in cache.
+        let binning = |known: &mut HashMap<Vec<u64>, Arc<Cuts>>, place| {
+            let Some((found, key)) = key(place) else { return self.binning(place.0, place.1) };
+            let cuts = found.cuts(key, self.roles.params.max_bin());
+            let bits = cuts.floats().iter().map(|cut| cut.to_bits()).chain([cuts.needs_doubles.into()]);
+            Binning::Numbers(known.entry(bits.collect()).or_insert_with(|| cuts.into()).clone())
         };
-        let rows_with =
-            |(feature, place)| key(place).map(|(found, key)| (feature as u32, found.rows_with(key)));
-        let rows_with = places.par_iter().enumerate().filter_map(rows_with).collect();
-        encoder.features = places.par_iter().map(binning).collect();
-        Ok((encoder, rows_with))
+        let rarity = |(feature, place)| match key(place) {
+            Some((found, key)) => {
+                Some(Rarity { feature: feature as u32, rows: found.rows_with(key), usual: None })
+            }
+            None => self.dense_rarity(feature as u32, place.0, place.1),
+        };
+        let rarities = places.par_iter().enumerate().filter_map(rarity).collect();
+        encoder.features = places.par_iter().map_init(HashMap::new, binning).collect();
+        Ok((encoder, rarities))
+    }
+
+    fn dense_rarity(&self, feature: u32, input: usize, element: usize) -> Option<Rarity> {
+        let is_numeric =
+            matches!(self.inputs[input], InputSummary::Numbers(_)) && !self.roles.params.is_for_factors();
+        let (digest, others) = is_numeric.then(|| self.sample.majority(input, element))??;
+        let usual = digest_value(digest, self.roles.scale(input))?;
+        Some(Rarity { feature, rows: (others * self.training_rows as f64) as u64, usual: Some(usual) })
     }
 
     fn binning(&self, input: usize, element: usize) -> Binning {
@@ -183,12 +206,14 @@ impl Summary {
         match &self.inputs[input] {
             InputSummary::Categories(counts) => {
                 // A machine is quicker if its common ids share cache lines.
-                Binning::Categories(counts.most_common(params.max_categories(), !params.is_for_factors()))
+                Binning::Categories(
+                    counts.most_common(params.max_categories(), !params.is_for_factors()).into(),
+                )
             }
             InputSummary::Numbers(features) => {
                 let all_values = features.as_ref().and_then(|features| features[element].sorted());
                 let values = all_values.unwrap_or_else(|| self.sample.sorted(input, element));
-                Binning::Numbers(Cuts::choose(&values, self.roles.scale(input), params.max_bin()))
+                Binning::Numbers(Cuts::choose(&values, self.roles.scale(input), params.max_bin()).into())
             }
         }
     }

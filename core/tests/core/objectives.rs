@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, StringArray};
+use arrow::array::{AsArray, ListArray, RecordBatch, StringArray};
+use arrow::datatypes::Float64Type;
 use bowyer_core::{Custom, Hooks, Model, Options, Params, train};
 
 use crate::support::*;
@@ -97,6 +98,41 @@ fn a_base_margin_is_part_of_the_score_and_prediction_needs_it() {
     );
     assert_close(&predictions(&model, &table), &floats(&table["label"]), 1e-3);
     assert_mentions(&model.predict(&table.project(&[1]).unwrap()).unwrap_err().to_string(), &["offset"]);
+}
+
+#[test]
+fn margins_by_class_go_on_from_another_models_scores() {
+    let mut random = Random(5);
+    let x = Vec::from_iter((0..40_000).map(|_| random.bell()));
+    let labels = x.iter().map(|x| ["a", "b", "c"][((x + random.bell()).abs() as usize).min(2)]);
+    let table = batch!["label" => StringArray::from_iter_values(labels), "x" => doubles(x.iter().copied())];
+    let by_class = |model: &Model, table: &RecordBatch| {
+        let scores = model.predict_margin(table).unwrap();
+        Vec::from_iter(scores.as_struct().columns().iter().map(|class| floats(class)))
+    };
+    let with_start = |classes: &[Vec<f64>]| {
+        let rows = (0..x.len()).map(|row| Some(classes.iter().map(move |class| Some(class[row]))));
+        with_column(&table, "start", ListArray::from_iter_primitive::<Float64Type, _, _>(rows))
+    };
+    let options = |rounds: usize| options![n_estimators = rounds, eta = 0.3, max_depth = 2, split_sample = 1];
+    let first = by_class(&fit(&table, &options(2)), &table);
+    let (started, from_start) = (with_start(&first), options(3).with("base_margin", "start"));
+    let model = Model::from_bytes(&fit(&started, &from_start).to_bytes()).unwrap();
+    let (scores, expected) = (by_class(&model, &started), by_class(&fit(&table, &options(5)), &table));
+    assert_close(&scores.concat(), &expected.concat(), 1e-5);
+
+    let explained = model.predict_contrib(&started.slice(0, 20)).unwrap();
+    for (class, scores) in explained.as_struct().columns().iter().zip(&scores) {
+        let (bias, x) =
+            (floats(&class.as_struct()["bias"]), floats(&class.as_struct()["features"].as_struct()["x"]));
+        assert_close(&Vec::from_iter(bias.iter().zip(x).map(|(bias, x)| bias + x)), &scores[..20], 1e-5);
+    }
+    let short = with_start(&first[..2]);
+    for error in [model.predict(&short).unwrap_err(), try_fit(&[short], &from_start).unwrap_err()] {
+        assert_mentions(&error.to_string(), &["start", "2 numbers", "3 classes"]);
+    }
+    let single = with_column(&table, "start", doubles(x.iter().copied()));
+    assert_mentions(&try_fit(&[single], &from_start).unwrap_err().to_string(), &["each class"]);
 }
 
 #[test]

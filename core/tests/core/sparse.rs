@@ -1,7 +1,7 @@
 //! Maps and tag lists, against the same data written densely.
 
 use arrow::array::{ListBuilder, RecordBatch, StringBuilder};
-use bowyer_core::Model;
+use bowyer_core::{Model, Params};
 
 use crate::support::*;
 
@@ -89,4 +89,32 @@ fn two_values_for_one_key_are_refused() {
     let table =
         batch!["m" => sparse_column([vec![(7, 1.0), (7, 2.0)], vec![]]), "label" => doubles([0.5, 1.5])];
     assert_mentions(&refusal(&table, &memorize()), &["m has two values for the key 7"]);
+}
+
+#[test]
+fn columns_that_nearly_always_have_one_value_are_listed_and_give_the_same_model() {
+    let mut random = Random(3);
+    let common = Vec::from_iter((0..60_000).map(|_| random.below(200) as f64 / 100.0));
+    let rare = [[0.0, f64::NAN, -999.0, 20.0]; 6].concat().into_iter().map(|usual| {
+        Vec::from_iter(
+            common.iter().map(|_| if random.below(60) == 0 { random.below(100) as f64 } else { usual }),
+        )
+    });
+    let rare = Vec::from_iter(rare);
+    let label = |row: usize| common[row] + rare.iter().map(|x| (x[row].max(0.0) / 9.0).sin()).sum::<f64>();
+    let table =
+        batch!["common" => doubles(common.iter().copied()), "label" => doubles((0..60_000).map(label))];
+    let table = rare.iter().enumerate().fold(table, |table, (number, x)| {
+        with_column(&table, &format!("x{number}"), doubles(x.iter().copied()))
+    });
+    let options = options![n_estimators = 6, eta = 0.5, max_depth = 5, split_sample = 1];
+    let data = load(std::slice::from_ref(&table), &Params::parse(&options).unwrap()).unwrap();
+    // The label, the key, the common column, where a row's entries start, and a fifth of a byte a cell.
+    assert!(data.bytes() < 60_000 * (8 + 1 + 4 + 5));
+
+    // Too few rows to list, each with twice the weight, make the same sums as two copies.
+    let half = table.slice(0, 30_000);
+    let doubled = try_fit(&[half.clone(), half.clone()], &options).unwrap();
+    let weighted = fit(&with_column(&half, "w", doubles([2.0; 30_000])), &options.with("weight", "w"));
+    assert_close(&margins(&doubled, &table), &margins(&weighted, &table), 1e-4);
 }

@@ -8,7 +8,6 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility};
 
-use super::idle_threads;
 use crate::planning_error;
 
 /// One output of one version of a model, as a function of the model's inputs in training order.
@@ -80,7 +79,8 @@ impl ScalarUDFImpl for BoundPredict {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let columns =
             call.args.into_iter().map(|arg| arg.into_array(call.number_rows)).collect::<Result<Vec<_>>>()?;
-        idle_threads::predict(&self.model, self.output, columns)
+        self.model
+            .predict_columns(self.output, &columns)
             .map(ColumnarValue::Array)
             .map_err(|error| exec_datafusion_err!("{}: {error}", self.name()))
     }

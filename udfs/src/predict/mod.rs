@@ -7,7 +7,7 @@
 mod analyzer;
 mod arguments;
 mod bound;
-mod idle_threads;
+
 mod scope;
 mod unbound;
 

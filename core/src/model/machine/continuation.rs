@@ -16,7 +16,7 @@ impl Model {
         for (earlier, binning) in own.features.iter().zip(&mut encoder.features) {
             match (earlier, binning) {
                 (Binning::Categories(known), Binning::Categories(seen)) => {
-                    *seen = known.joined(seen, max_categories)
+                    **seen = known.joined(seen, max_categories)
                 }
                 (_, binning) => *binning = earlier.clone(),
             }

@@ -159,7 +159,7 @@ impl Model {
             let of_row = |row: usize| &values[rows.span(row..row + 1)][features.clone()];
             let dense = || doubles((0..count).flat_map(of_row).copied().collect());
             let array = match input.kind {
-                Kind::Margin => continue,
+                Kind::Margin | Kind::Margins { .. } => continue,
                 Kind::Vector { width, .. } => list(even_offsets(width, count)?, dense()),
                 Kind::Sparse { keys, .. } => {
                     let ids = sparse.next().map_or(0..0, |field| field.ids.clone());

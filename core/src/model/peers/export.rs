@@ -144,7 +144,7 @@ fn columns(encoder: &Encoder) -> Result<(Vec<Column>, Vec<String>, usize)> {
     let columns = encoder.feature_names().into_iter().zip(absent).zip(0..);
     let mut columns = Vec::from_iter(columns.map(|((name, absent), index)| Column { name, index, absent }));
     let (mut names, mut width) = (Vec::new(), columns.len());
-    let is_alone = encoder.inputs.iter().filter(|input| input.kind != Kind::Margin).count() == 1;
+    let is_alone = encoder.inputs.iter().filter(|input| !input.kind.is_margin()).count() == 1;
     for (number, input, features) in encoder.spans() {
         match input.kind {
             Kind::Number(family) | Kind::Category { numbers: Some(family) } | Kind::Vector { family, .. }

@@ -188,7 +188,9 @@ impl Foreign {
             encoder.inputs.push(Input { name: "features".into(), kind, positions: Some(self.width) });
             encoder.keys.insert(0, KeyList::Integers(used.iter().map(|&key| key.into()).collect()).into());
             encoder.features.extend(
-                std::mem::take(&mut cuts).into_values().map(|cuts| Binning::Numbers(Cuts::from_floats(cuts))),
+                std::mem::take(&mut cuts)
+                    .into_values()
+                    .map(|cuts| Binning::Numbers(Cuts::from_floats(cuts).into())),
             );
         }
         let mut seen = BTreeSet::new();
@@ -201,12 +203,12 @@ impl Foreign {
                     }
                     (
                         Kind::Category { numbers: names.are_numbers.then_some(Family::Number) },
-                        Binning::Categories(vocabulary),
+                        Binning::Categories(vocabulary.into()),
                     )
                 }
                 None => {
                     let cuts = Cuts::from_floats(cuts.remove(&number).unwrap_or_default());
-                    (Kind::Number(Family::Number), Binning::Numbers(cuts))
+                    (Kind::Number(Family::Number), Binning::Numbers(cuts.into()))
                 }
             };
             if !seen.insert(name) {
