@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::{Block, Dataset, Groups, Layout, Listed, Lists, Stored, keys};
 use crate::encode::{Entries, IdRows, Kind};
 use crate::error::refuse;
-use crate::kernels::{Bins, MAX_BLOCK_ROWS, STRIP};
+use crate::kernels::{Bins, MAX_BLOCK_ROWS, STRIP, WORTH_RETURNING, return_free_pages};
 use crate::memory::Reservation;
 use crate::survey::{RowHashes, group_hashes, slices};
 use crate::sync::{lock, unwrap_lock};
@@ -260,6 +260,10 @@ impl DatasetBuilder {
         let mut stored =
             Stored { encoding: self.encoding, layout, blocks, groups, reservation: self.reservation };
         stored.reservation.try_resize(stored.bytes());
+        // The entries came in buffers as large again as the lists, and a fit's would not fit their holes.
+        if stored.blocks.iter().map(|block| block.lists.bytes()).sum::<usize>() >= WORTH_RETURNING {
+            return_free_pages();
+        }
         Ok(Dataset(Arc::new(stored)))
     }
 }

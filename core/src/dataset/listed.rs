@@ -152,6 +152,7 @@ impl Lists {
         self.cells.len() * Self::ENTRY_BYTES + size_of_val(&self.starts[..])
     }
 
+    /// Ascending.
     #[inline(always)]
     pub fn of_row(&self, row: u16) -> &[u32] {
         match self.starts.get(usize::from(row)..usize::from(row) + 2) {

@@ -15,7 +15,7 @@ pub(crate) use listed::{Listed, Listing, Lists, Rarity};
 pub(crate) use packing::{Layout, Member};
 
 use crate::encode::IdRows;
-use crate::kernels::Bins;
+use crate::kernels::{Bins, WORTH_RETURNING, return_free_pages};
 use crate::memory::Reservation;
 use crate::{DataParams, Encoding, Memory, Options, Params, Result};
 
@@ -33,10 +33,9 @@ struct Stored {
 
 impl Drop for Stored {
     fn drop(&mut self) {
-        // Less is soon used again, and not worth a walk through the heap.
-        if self.bytes() >= 8 << 20 {
+        if self.bytes() >= WORTH_RETURNING {
             (self.blocks, self.groups) = Default::default();
-            crate::kernels::return_free_pages();
+            return_free_pages();
         }
     }
 }

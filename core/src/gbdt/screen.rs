@@ -8,6 +8,9 @@ use crate::kernels::vectorized;
 /// Sums that are not packed are scaled by this, so that their products fit an `f32`.
 const SHRINK: f64 = 1.0 / (1 << 20) as f64;
 
+/// Which half of a packed word holds the gradient.
+const HIGH_HALF: usize = cfg!(target_endian = "little") as usize;
+
 /// Everything is in a tree's integer units.
 pub(super) struct Screen {
     pub lambda: f64,
@@ -28,42 +31,41 @@ impl Screen {
             || match running.view() {
                 // In 32-bit halves, twice as many bins fit a vector.
                 View::Packed(words) => {
-                    self.on_either_side::<i32>(bytemuck::must_cast_slice(words), 1.0, |halves| {
-                        let high = usize::from(cfg!(target_endian = "little"));
-                        [halves[high] as f32, halves[1 - high] as f32]
+                    self.on_either_side(bytemuck::must_cast_slice(words), HIGH_HALF, 1.0, |half: i32| {
+                        half as f32
                     })
                 }
-                View::Apart(sums) => {
-                    self.on_either_side::<i64>(bytemuck::must_cast_slice(sums), SHRINK, |sum| {
-                        sum.map(|part| to_float(part) as f32 * SHRINK as f32)
-                    })
-                }
+                View::Apart(sums) => self.on_either_side(bytemuck::must_cast_slice(sums), 0, SHRINK, |sum| {
+                    to_float(sum) as f32 * SHRINK as f32
+                }),
             },
         )
     }
 
-    /// Tries the missing values on the left, and then on the right.
+    /// Tries the missing values on the left, and then on the right. In each of `lefts`, the gradient is `at` 0 or 1.
     #[inline(always)]
     fn on_either_side<T: Copy + Default + std::ops::Sub<Output = T>>(
         &self,
         lefts: &[[T; 2]],
+        at: usize,
         unit: f64,
-        floats: impl Fn([T; 2]) -> [f32; 2],
+        float: impl Fn(T) -> f32,
     ) -> bool {
         let [lambda, alpha, least, bar] =
             [self.lambda, self.alpha * (1.0 - Self::SLACK), self.least_hessian, self.bar]
                 .map(|x| (x * unit) as f32);
-        let minus = |whole: [T; 2], part: [T; 2]| [whole[0] - part[0], whole[1] - part[1]];
-        let (missing, total, mut passing) = (lefts[0], lefts[lefts.len() - 1], 0u32);
-        for &omitted in &[[T::default(); 2], missing][..1 + usize::from(floats(missing)[1] > 0.0)] {
-            for &left in lefts {
-                let (left, right) =
-                    (floats(minus(left, omitted)), floats(minus(total, minus(left, omitted))));
-                let sizes = [left[0], right[0]].map(|gradient| larger(gradient.abs() - alpha, 0.0));
-                let hessians = [left[1] + lambda, right[1] + lambda];
-                let above = sizes[0] * sizes[0] * hessians[1] + sizes[1] * sizes[1] * hessians[0];
-                let falls_short = above < bar * hessians[0] * hessians[1];
-                passing |= u32::from(!falls_short & (smaller(left[1], right[1]) >= least));
+        let parts = |sum: &[T; 2]| (sum[at], sum[1 - at]);
+        let (missing, total, mut passing) = (parts(&lefts[0]), parts(&lefts[lefts.len() - 1]), 0u32);
+        let size = |gradient: T| larger(float(gradient).abs() - alpha, 0.0);
+        for omitted in &[Default::default(), missing][..1 + usize::from(float(missing.1) > 0.0)] {
+            for (gradient, hessian) in lefts.iter().map(parts) {
+                let (gradient, hessian) = (gradient - omitted.0, hessian - omitted.1);
+                let (left_size, right_size) = (size(gradient), size(total.0 - gradient));
+                let (left, right) = (float(hessian), float(total.1 - hessian));
+                let above =
+                    left_size * left_size * (right + lambda) + right_size * right_size * (left + lambda);
+                let falls_short = above < bar * (left + lambda) * (right + lambda);
+                passing |= u32::from(!falls_short & (smaller(left, right) >= least));
             }
         }
         passing > 0

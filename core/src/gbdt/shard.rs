@@ -118,7 +118,7 @@ impl TreeShard {
         self.fit = None;
         let (data, classes) = (&self.data, self.data.encoding().target.class_count());
         let outputs = job.loss.objective.outputs(classes);
-        let tables = rayon::current_num_threads() * data.encoding().listing.cells as usize * size_of::<Sum>();
+        let tables = CellSummer::bytes(data.encoding().listing.cells as usize);
         let bytes = data.rows() * row_bytes(outputs, job.is_dart) + tables;
         let reservation = data.memory().reserve(bytes, "a fit's scores and gradients")?;
         let state = |block: &Block| BlockState {

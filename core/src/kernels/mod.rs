@@ -22,7 +22,7 @@ mod walk;
 pub(crate) use bins::{Bins, STRIP, Test};
 pub(crate) use descent::Descent;
 pub(crate) use lanes::{LANES, Lanes, Total, Totals, fetch};
-pub(crate) use pages::{return_free_pages, roomy, roomy_filled};
+pub(crate) use pages::{WORTH_RETURNING, return_free_pages, roomy, roomy_filled};
 pub(crate) use rows::{MAX_BLOCK_ROWS, RowOrder, Rows};
 pub(crate) use search::SearchTable;
 pub(crate) use select::Selection;

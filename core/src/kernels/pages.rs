@@ -26,6 +26,9 @@ pub(crate) fn roomy_filled<T: Clone>(item: T, count: usize) -> Vec<T> {
     items
 }
 
+/// Fewer freed bytes are soon used again, and not worth a walk through the heap.
+pub(crate) const WORTH_RETURNING: usize = 8 << 20;
+
 /// Gives freed memory back to the system. glibc would keep it, and a process that fits again and again would grow.
 pub(crate) fn return_free_pages() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -262,12 +262,20 @@ impl<'a> Rows<'a> {
     /// Copies these rows' entries of `source` to the front of `out`.
     #[inline(always)]
     pub fn gather<T: Copy>(self, source: &[T], out: &mut [T]) {
-        assert!(source.len() >= self.bound);
-        let out = &mut out[..self.ids.len()];
-        for (out, &id) in out.iter_mut().zip(self.ids) {
-            // SAFETY: `id < bound <= source.len()`. The read is volatile to keep the compiler from
-            // using gather instructions, which are slower than plain loads on most CPUs.
-            *out = unsafe { source.as_ptr().add(id.into()).read_volatile() };
+        self.gather_several([source], [out]);
+    }
+
+    /// The same for several sources side by side.
+    #[inline(always)]
+    pub(super) fn gather_several<T: Copy, const N: usize>(self, sources: [&[T]; N], outs: [&mut [T]; N]) {
+        assert!(sources.iter().all(|source| source.len() >= self.bound));
+        let mut outs = outs.map(|out| &mut out[..self.ids.len()]);
+        for (place, &id) in self.ids.iter().enumerate() {
+            for (source, out) in sources.iter().zip(&mut outs) {
+                // SAFETY: `id < bound <= source.len()`, and `out` is as long as the ids. The read is volatile to
+                // keep the compiler from using gather instructions, which are slower than plain loads on most CPUs.
+                unsafe { *out.get_unchecked_mut(place) = source.as_ptr().add(id.into()).read_volatile() };
+            }
         }
     }
 }

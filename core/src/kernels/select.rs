@@ -5,7 +5,12 @@ use std::arch::x86_64::*;
 
 use super::bins::{BinSlice, Bins};
 use super::rows::{RowOrder, Rows};
-use super::simd::{VectorPath, on_path, prefetch};
+#[cfg(target_arch = "x86_64")]
+use super::simd::prefetch;
+use super::simd::{VectorPath, on_path};
+
+/// Memory yields a third more to this many reads side by side than to one.
+const STREAMS: usize = 4;
 
 /// The marked rows of a block, both as a list and as a bit for each row.
 #[derive(Default)]
@@ -32,29 +37,45 @@ impl Selection {
         self.rows().gather(source, out);
     }
 
-    pub fn copy_bins(&self, source: &Bins, out: &mut Bins) {
-        // A whole vector is stored at each step, so the last needs room past the rows.
-        out.reshape_like(source, self.order.len() + 64);
-        let BinSlice::Narrow(bins) = source.slice() else {
-            return self.rows().gather(source.wide(), out.wide_mut());
-        };
-        let out = out.narrow_mut();
+    /// Copies the `wanted` columns of `sources`, which are distinct, to the same places in `outs`.
+    pub fn copy_bins(&self, sources: &[Bins], wanted: &[usize], outs: &mut [Bins]) {
+        let mut narrow = Vec::new();
+        for &column in wanted {
+            let (source, out) = (&sources[column], &mut outs[column]);
+            // A whole vector is stored at each step, so the last needs room past the rows.
+            out.reshape_like(source, self.order.len() + 64);
+            match source.slice() {
+                BinSlice::Wide(bins) => self.rows().gather(bins, out.wide_mut()),
+                BinSlice::Narrow(_) => narrow.push(column),
+            }
+        }
+        let (fours, rest) = narrow.as_chunks::<STREAMS>();
+        fours.iter().for_each(|&columns| self.copy_narrow(sources, columns, outs));
+        rest.iter().for_each(|&column| self.copy_narrow(sources, [column], outs));
+    }
+
+    fn copy_narrow<const N: usize>(&self, sources: &[Bins], columns: [usize; N], outs: &mut [Bins]) {
+        let sources = columns.map(|column| sources[column].narrow());
+        let outs = outs.get_disjoint_mut(columns).expect("they are distinct").map(Bins::narrow_mut);
         on_path(
             VectorPath::current(),
             #[inline(always)]
             |path| match path {
                 #[cfg(target_arch = "x86_64")]
                 VectorPath::Avx512 => {
-                    let mut filled = 0;
-                    for (bins, &mask) in bins.as_chunks::<64>().0.iter().zip(&self.masks) {
-                        prefetch(bins.as_ptr().wrapping_add(2048));
-                        // SAFETY: `on_path` passes only a path that the CPU supports.
-                        let kept = unsafe { _mm512_maskz_compress_epi8(mask, bytemuck::cast(*bins)) };
-                        out[filled..][..64].copy_from_slice(bytemuck::bytes_of(&kept));
+                    let (mut outs, mut filled) = (outs, 0);
+                    for (line, &mask) in self.masks.iter().enumerate().take(sources[0].len() / 64) {
+                        for (source, out) in sources.iter().zip(&mut outs) {
+                            let bins = &source.as_chunks::<64>().0[line];
+                            prefetch(bins.as_ptr().wrapping_add(1024));
+                            // SAFETY: `on_path` passes only a path that the CPU supports.
+                            let kept = unsafe { _mm512_maskz_compress_epi8(mask, bytemuck::cast(*bins)) };
+                            out[filled..][..64].copy_from_slice(bytemuck::bytes_of(&kept));
+                        }
                         filled += mask.count_ones() as usize;
                     }
                 }
-                _ => self.rows().gather(bins, out),
+                _ => self.rows().gather_several(sources, outs),
             },
         );
     }

@@ -118,3 +118,16 @@ fn columns_that_nearly_always_have_one_value_are_listed_and_give_the_same_model(
     let weighted = fit(&with_column(&half, "w", doubles([2.0; 30_000])), &options.with("weight", "w"));
     assert_close(&margins(&doubled, &table), &margins(&weighted, &table), 1e-4);
 }
+
+#[test]
+fn keys_with_more_bins_than_a_table_holds_are_all_summed() {
+    // Each key is in one row, but for four that are spread over all the keys and decide the label.
+    let deciding = |row: i64| (row % 40 < 4).then_some(row % 40 * 130_000 + 1);
+    let entries = |row: i64| {
+        (0..10).map(|key| (row * 20 + key * 2, 1.0)).chain(deciding(row).map(|key| (key, 1.0))).collect()
+    };
+    let labels = Vec::from_iter((0..20_000).map(|row| deciding(row).map_or(0.0, |_| (1 + row % 40) as f64)));
+    let table = batch!["features" => sparse_column((0..20_000).map(entries)), "label" => doubles(labels.iter().copied())];
+    let model = fit(&table, &options![n_estimators = 1, eta = 1, lambda = 0, max_depth = 4]);
+    assert_close(&predictions(&model, &table), &labels, 1e-4);
+}
