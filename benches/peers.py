@@ -55,12 +55,18 @@ def directions(work: Workload, rows: Rows) -> tuple[int, ...]:
     return tuple(work.extra["monotone_constraints"].get(f"x{i}", 0) for i in range(rows.x.shape[1]))
 
 
+def interacting(work: Workload) -> list[list[int]]:
+    return [[int(name[1:]) for name in names] for names in work.extra["interaction_constraints"]]
+
+
 def xgboost_options(work: Workload, rows: Rows, threads: int) -> dict[str, Any]:
     options = work.options() | {"tree_method": "hist", "nthread": threads}
     if work.classes:
         options["num_class"] = work.classes
     if "monotone_constraints" in options:
         options["monotone_constraints"] = directions(work, rows)
+    if "interaction_constraints" in options:
+        options["interaction_constraints"] = json.dumps(interacting(work))
     return options
 
 
@@ -82,6 +88,7 @@ LIGHTGBM_OBJECTIVES = {
     "reg:squarederror": "l2",
     "reg:absoluteerror": "l1",
     "reg:quantileerror": "quantile",
+    "reg:pseudohubererror": "huber",
     "count:poisson": "poisson",
     "reg:gamma": "gamma",
     "reg:tweedie": "tweedie",
@@ -114,6 +121,10 @@ def lightgbm(module: Any, work: Workload, rows: Rows, threads: int, quantized: b
         rounds = extra["num_parallel_tree"]
     if "monotone_constraints" in extra:
         options["monotone_constraints"] = directions(work, rows)
+    if "interaction_constraints" in extra:
+        options["interaction_constraints"] = interacting(work)
+    if "scale_pos_weight" in extra:
+        options["scale_pos_weight"] = extra["scale_pos_weight"]
     if "quantile_alpha" in extra:
         options["alpha"] = extra["quantile_alpha"]
     return module.train(options, module.Dataset(rows.x, rows.y, group=rows.groups), rounds).predict

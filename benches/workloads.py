@@ -139,6 +139,30 @@ def skewed(rng: np.random.Generator, rows: int) -> Columns:
     return named(x, rng.poisson(np.exp(signal(x) / 3)) * rng.gamma(2, 0.5, rows))
 
 
+def amounts(rng: np.random.Generator, rows: int) -> Columns:
+    x = normals(rng, rows, 20)
+    return named(x, np.exp(signal(x) / 3) * rng.gamma(2, 0.5, rows))
+
+
+def counts(rng: np.random.Generator, rows: int) -> Columns:
+    x = normals(rng, rows, 20)
+    return named(x, rng.poisson(np.exp(signal(x) / 3)).astype(np.float64))
+
+
+def graded(rng: np.random.Generator, rows: int) -> Columns:
+    """Small groups, whose rows are relevant or not."""
+    x = normals(rng, rows, 20)
+    return named(x, coin(rng, signal(x) - 2)) | {"qid": pa.array(np.arange(rows) // 25)}
+
+
+def sensors(rng: np.random.Generator, rows: int) -> Columns:
+    """Ten full columns, and 190 that are missing in 49 rows of 50."""
+    x = normals(rng, rows, 200)
+    for column in x[10:]:
+        column[rng.random(rows) < 0.98] = np.nan
+    return named(x, coin(rng, signal(x[:10]) + np.nansum(x[10:60], axis=0)))
+
+
 def flights(_: np.random.Generator, __: int) -> Columns:
     table = pq.read_table(Path(__file__).parent.parent / "testdata/flights.parquet")
     table = table.filter(table["arr_delay"].is_valid())
@@ -167,6 +191,7 @@ def fashion(_: np.random.Generator, __: int) -> Columns:
 
 
 BINARY, SOFTMAX = "binary:logistic", "multi:softprob"
+HALVES = [[f"x{i}" for i in range(first, first + 10)] for first in (0, 10)]
 WORKLOADS = {
     "dense": Workload("dense", 1_000_000, binary(28), BINARY, 100),
     "leafwise": Workload("dense", 1_000_000, binary(28), BINARY, 50, max_depth=0, max_leaves=255),
@@ -195,4 +220,18 @@ WORKLOADS = {
     ),
     "quantile": Workload("skewed", 200_000, skewed, "reg:quantileerror", 100, extra={"quantile_alpha": 0.9}),
     "tweedie": Workload("skewed", 200_000, skewed, "reg:tweedie", 100),
+    "absolute": Workload("skewed", 200_000, skewed, "reg:absoluteerror", 100),
+    "huber": Workload("skewed", 200_000, skewed, "reg:pseudohubererror", 100),
+    "log-error": Workload("skewed", 200_000, skewed, "reg:squaredlogerror", 100),
+    "poisson": Workload("counts", 200_000, counts, "count:poisson", 100),
+    "gamma": Workload("amounts", 200_000, amounts, "reg:gamma", 100),
+    "proportion": Workload("medium", 200_000, binary(20), "reg:logistic", 100),
+    "weighted": Workload("medium", 200_000, binary(20), BINARY, 100, extra={"scale_pos_weight": 3}),
+    "interactions": Workload(
+        "medium", 200_000, binary(20), BINARY, 100, extra={"interaction_constraints": HALVES}
+    ),
+    "pairwise": Workload("graded", 200_000, graded, "rank:pairwise", 50),
+    "map": Workload("graded", 200_000, graded, "rank:map", 50, extra={"eval_metric": "ndcg@10"}),
+    "sensors": Workload("sensors", 300_000, sensors, BINARY, 50),
+    "keys": Workload("keys", 1_000_000, sparse(1_000_000, 30), BINARY, 20),
 }

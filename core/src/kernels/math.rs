@@ -26,19 +26,17 @@ pub(crate) fn exp(x: f32) -> f32 {
     let shifted = x * std::f32::consts::LOG2_E + ROUND_F32;
     let power = shifted - ROUND_F32;
     let r = x - power * LN_2_HIGH - power * LN_2_LOW;
-    // Terms are paired, since a long chain of products would leave the vector units waiting.
-    let square = r * r;
-    let tail = (square * (1.0 / 720.0) + (r * (1.0 / 120.0) + 1.0 / 24.0)) * (square * square);
-    let series = (r + square * (r * (1.0 / 6.0) + 0.5) + tail) + 1.0;
+    let tail = ((r * (1.0 / 720.0) + 1.0 / 120.0) * r + 1.0 / 24.0) * r + 1.0 / 6.0;
+    let series = ((tail * r + 0.5) * r + 1.0) * r + 1.0;
     f32::from_bits(series.to_bits().wrapping_add(shifted.to_bits() << 23))
 }
 
 /// ln((1 + s) / (1 - s)), for |s| ≤ 1/3.
 #[inline(always)]
 fn twice_atanh(s: f32) -> f32 {
-    let (z, zz) = (s * s, s * s * (s * s));
-    let tail = (z * (2.0 / 13.0) + 2.0 / 11.0) * zz + (z * (2.0 / 9.0) + 2.0 / 7.0);
-    2.0 * s + s * z * (tail * zz + (z * (2.0 / 5.0) + 2.0 / 3.0))
+    let z = s * s;
+    let tail = ((z * (2.0 / 13.0) + 2.0 / 11.0) * z + 2.0 / 9.0) * z + 2.0 / 7.0;
+    s * (((tail * z + 2.0 / 5.0) * z + 2.0 / 3.0) * z + 2.0)
 }
 
 /// The natural logarithm of a positive, normal number.

@@ -276,15 +276,16 @@ mod tests {
         let columns = random_columns();
         let (columns, mut expected) = (columns.each_ref(), [vec![0.0; ROWS - 5], vec![0.0; ROWS - 5]]);
         // Enough tests for several runs, with repeated trees and one that is too large among them.
-        let walks = Vec::from_iter((0..200).map(|number: usize| {
+        let walks = Vec::from_iter((0..300).map(|number: usize| {
             let (mut both, mut reached) = ((Walk::default(), Descent::new()), vec![0; ROWS]);
             let leaves = [256, 200, 1, 256, 31][number % 5] + 100 * usize::from(number == 3);
-            grow(&mut both, leaves, number as u64 % 195, &columns, (0..ROWS).collect(), &mut reached);
+            grow(&mut both, leaves, number as u64 % 295, &columns, (0..ROWS).collect(), &mut reached);
             expected[number % 2].iter_mut().zip(reached).for_each(|(score, leaf)| *score += leaf as f32);
             both.0
         }));
         let (grove, mut scores) = (Grove::new(&walks), [vec![0.0; ROWS - 5], vec![0.0; ROWS - 5]]);
         grove.add_values(&walks, |tree| tree % 2, &columns, &mut scores);
-        assert!(grove.runs.len() > 3 && scores == expected);
+        assert!(grove.runs.len() > 3);
+        assert_eq!(scores, expected);
     }
 }

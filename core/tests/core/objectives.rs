@@ -103,7 +103,7 @@ fn a_base_margin_is_part_of_the_score_and_prediction_needs_it() {
 #[test]
 fn margins_by_class_go_on_from_another_models_scores() {
     let mut random = Random(5);
-    let x = Vec::from_iter((0..40_000).map(|_| random.bell()));
+    let x = Vec::from_iter((0..40_000).map(|_| (20.0 * random.bell()).round() / 20.0));
     let labels = x.iter().map(|x| ["a", "b", "c"][((x + random.bell()).abs() as usize).min(2)]);
     let table = batch!["label" => StringArray::from_iter_values(labels), "x" => doubles(x.iter().copied())];
     let by_class = |model: &Model, table: &RecordBatch| {

@@ -102,8 +102,7 @@ fn columns_that_nearly_always_have_one_value_are_listed_and_give_the_same_model(
     });
     let rare = Vec::from_iter(rare);
     let label = |row: usize| common[row] + rare.iter().map(|x| (x[row].max(0.0) / 9.0).sin()).sum::<f64>();
-    let table =
-        batch!["common" => doubles(common.iter().copied()), "label" => doubles((0..60_000).map(label))];
+    let table = batch!["common" => doubles(common.iter().copied()), "label" => doubles((0..60_000).map(|row| label(row) + random.bell()))];
     let table = rare.iter().enumerate().fold(table, |table, (number, x)| {
         with_column(&table, &format!("x{number}"), doubles(x.iter().copied()))
     });
