@@ -1,4 +1,4 @@
-"""Times the features that are not plain training beside the peers that have them, and prints a Markdown table.
+"""Times the features other than plain training beside the peers, and prints a Markdown table.
 
 Bowyer's time is that of the whole command. Every time is the least of three runs.
 """
@@ -113,9 +113,7 @@ def main() -> None:
     rows = read(train)
     custom = both(lambda module: boost(module, rows, bowyer.threads, obj=logistic))
     best, peer = min((seconds(work), peer) for peer, work in custom.items())
-    print(
-        f"\nA custom objective on rows in memory takes {peer} {best:.2f} s. `interfaces` times Bowyer's on {train}."
-    )
+    print(f"\nA custom objective on rows in memory takes {peer} {best:.2f} s.")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,13 @@ async fn main() -> Result<(), Box<dyn Error>> {
     time("`fit`", async || estimator.fit(ctx.table("t").await?).await).await?;
     time("`fit_batches`", async || estimator.fit_batches(reader())).await?;
 
+    let logistic = |margin: f64, label: f64| {
+        let probability = 1.0 / (1.0 + (-margin).exp());
+        (probability - label, probability * (1.0 - probability))
+    };
+    let custom = estimator.clone().custom_objective(logistic);
+    time("`fit_batches` with a custom objective", async || custom.fit_batches(reader())).await?;
+
     let model = estimator.fit_batches(reader())?;
     time("`SELECT predict('m')`", async || sql("SELECT predict('m') FROM t").await).await?;
     time("`Model::predict`", async || {
