@@ -1,6 +1,6 @@
 """Times the features other than plain training beside the peers, and prints a Markdown table.
 
-Bowyer's time is that of the whole command. Every time is the least of three runs.
+Bowyer's time is that of the whole command.
 """
 
 import dataclasses
@@ -28,7 +28,10 @@ Case = tuple[str, dict[str, Callable[[], object]]]
 
 def boost(module: Any, rows: Rows, threads: int, margin: Any = None, **further: Any) -> Any:
     data = module.DMatrix(rows.x, rows.y, base_margin=margin)
-    return module.train(xgboost_options(WORK, rows, threads), data, WORK.rounds, **further)
+    options = xgboost_options(WORK, rows, threads)
+    if "obj" in further:
+        del options["objective"]
+    return module.train(options, data, WORK.rounds, **further)
 
 
 def both(work: Callable[[Any], object]) -> dict[str, Callable[[], object]]:
@@ -49,7 +52,11 @@ def training_cases(bowyer: Bowyer, train: Path) -> dict[str, Case]:
     if not text.exists():
         keyed.x.indices = keyed.x.indices.astype(np.int32)
         dump_svmlight_file(keyed.x, keyed.y, str(text))
-    settings = LIGHTGBM | {"num_threads": bowyer.threads}
+
+    def from_text() -> object:
+        data = xgboost.DMatrix(f"{text}?format=libsvm", nthread=bowyer.threads)
+        return xgboost.train(xgboost_options(WORK, keyed, bowyer.threads), data, 10)
+
     return {
         "`base_margin`": (bowyer.create(train, OPTIONS | {"base_margin": "x0"}), both(from_margin)),
         "`init_model`": (
@@ -62,7 +69,7 @@ def training_cases(bowyer: Bowyer, train: Path) -> dict[str, Case]:
         ),
         "LIBSVM, 10 rounds": (
             bowyer.create(text, OPTIONS | {"n_estimators": 10}),
-            {"lightgbm": lambda: lightgbm.train(settings, lightgbm.Dataset(text), 10)},
+            {"xgboost": from_text},
         ),
     }
 
@@ -71,7 +78,8 @@ def file_cases(bowyer: Bowyer, train: Path) -> dict[str, Case]:
     """Each side reads a model of 500 trees of depth 8 in one format, and writes it in another."""
     rows, folder = read(train), bowyer.folder
     deep = LIGHTGBM | {"max_depth": 8, "num_leaves": 256}
-    lightgbm.train(deep, lightgbm.Dataset(rows.x, rows.y), 500).save_model(folder / "model.txt")
+    if not (folder / "model.txt").exists():
+        lightgbm.train(deep, lightgbm.Dataset(rows.x, rows.y), 500).save_model(folder / "model.txt")
     bowyer.train(train, OPTIONS | {"max_depth": 8, "n_estimators": 500})
     bowyer.run("CREATE OR REPLACE MODEL deep FROM MODEL m")
     cases: dict[str, Case] = {}

@@ -1,6 +1,6 @@
 """Times prediction with 500 trees beside the peers, and prints a Markdown table.
 
-Each trainer predicts with its own model of the same rows and settings. Every time is the least of three runs.
+Each trainer predicts with its own model of the same rows and settings.
 """
 
 import ctypes
@@ -23,6 +23,7 @@ from workloads import WORKLOADS
 
 SHAP_ROWS = 256
 SINGLE_ROWS = 2000
+LONG_SECONDS = 3
 # Name: the table, and the trees' shape.
 CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "depth 6": ("dense", {}),
@@ -33,12 +34,15 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def seconds(work: Callable[[], object]) -> float:
+    """The least of three runs, unless the first is long."""
+
     def once() -> float:
         start = time.perf_counter()
         work()
         return time.perf_counter() - start
 
-    return min(once() for _ in range(3))
+    first = once()
+    return first if first > LONG_SECONDS else min(first, once(), once())
 
 
 def xgboost_row_seconds(booster: xgboost.Booster, matrix: Any) -> float:

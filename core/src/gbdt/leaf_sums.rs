@@ -6,7 +6,7 @@ use super::command::TreeStart;
 use super::fixed_point::Sum;
 use crate::dataset::Block;
 use crate::kernels::math::{ordinal, to_integer};
-use crate::kernels::{Leaves, prefetch_all, vectorized};
+use crate::kernels::{Found, prefetch_all, vectorized};
 use crate::learn::{Holdout, for_each_chunk};
 use crate::objective::{CHUNK, Gradient};
 
@@ -14,7 +14,7 @@ use crate::objective::{CHUNK, Gradient};
 pub(super) fn add_gradients(
     block: &Block,
     gradients: &[Gradient],
-    leaves: &Leaves,
+    leaves: Found,
     start: &TreeStart,
     sums: &mut [Sum],
 ) {
@@ -53,14 +53,7 @@ pub(super) struct Digits {
 
 impl Digits {
     /// Adds the training rows' weights to `counts`, which go by leaf and digit.
-    pub fn count(
-        &self,
-        block: &Block,
-        holdout: Holdout,
-        scores: &[f32],
-        leaves: &Leaves,
-        counts: &mut [i64],
-    ) {
+    pub fn count(&self, block: &Block, holdout: Holdout, scores: &[f32], leaves: Found, counts: &mut [i64]) {
         let mut entries = [(0u32, 0i64); CHUNK];
         for_each_chunk(block, holdout, |rows, weights| {
             let entries = &mut entries[..rows.len()];

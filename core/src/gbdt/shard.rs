@@ -92,7 +92,7 @@ impl TreeShard {
                     leaf_sums::add_gradients(
                         block,
                         &state.gradients[start.output],
-                        &state.leaves,
+                        state.leaves.found(),
                         &start,
                         sums,
                     );
@@ -102,7 +102,7 @@ impl TreeShard {
                 let holdout = fit.job.holdout;
                 Answer::Counts(fit.sum_by_leaf(data, tree, 1 << digits.bits, |block, state, counts| {
                     let scores = state.thinned.as_ref().unwrap_or(&state.scores);
-                    digits.count(block, holdout, &scores[0], &state.leaves, counts);
+                    digits.count(block, holdout, &scores[0], state.leaves.found(), counts);
                 }))
             }
             Request::Begin(_) => return out_of_step(),
@@ -265,10 +265,10 @@ impl Fit {
             let knows_last = std::mem::take(&mut state.knows_leaves) && !restarts;
             for (number, (_, _, placed)) in trees.iter().enumerate().skip(first) {
                 let leaves = if knows_last && number + 1 == trees.len() {
-                    &state.leaves
+                    state.leaves.found()
                 } else {
                     placed.find(block, spare, leaves);
-                    &*leaves
+                    leaves.found()
                 };
                 placed.walk.add_values(leaves, &mut state.scores[placed.output]);
                 if let Some(thinned) = state.thinned.as_mut().filter(|_| !dropped[number]) {

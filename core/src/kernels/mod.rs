@@ -29,4 +29,4 @@ pub(crate) use select::Selection;
 pub(crate) use shared::SharedPairs;
 pub use simd::VectorPath;
 pub(crate) use simd::{prefetch_all, vectorized};
-pub(crate) use walk::{Grove, Leaves, Walk};
+pub(crate) use walk::{Found, Grove, Leaves, Walk};

@@ -49,15 +49,32 @@ pub(crate) struct Leaves {
     room: Room,
 }
 
-impl Leaves {
+/// The leaf of each of some rows. It may go on past the last.
+#[derive(Clone, Copy)]
+pub(crate) enum Found<'a> {
+    Small(&'a [u8]),
+    Large(&'a [u32]),
+}
+
+impl Found<'_> {
     /// Visits the leaf of each row from `first` on, with that row's entry of `values`.
     #[inline(always)]
-    pub fn for_each<T>(&self, first: usize, values: &[T], mut visit: impl FnMut(usize, &T)) {
-        if self.by_strips {
-            self.small[first..].iter().zip(values).for_each(|(&leaf, value)| visit(leaf.into(), value));
-        } else {
-            self.large[first..].iter().zip(values).for_each(|(&leaf, value)| visit(leaf as usize, value));
+    pub fn for_each<T>(self, first: usize, values: &[T], mut visit: impl FnMut(usize, &T)) {
+        match self {
+            Self::Small(leaves) => {
+                leaves[first..].iter().zip(values).for_each(|(&leaf, value)| visit(leaf.into(), value))
+            }
+            Self::Large(leaves) => {
+                leaves[first..].iter().zip(values).for_each(|(&leaf, value)| visit(leaf as usize, value))
+            }
         }
+    }
+}
+
+impl Leaves {
+    #[inline(always)]
+    pub fn found(&self) -> Found<'_> {
+        if self.by_strips { Found::Small(&self.small) } else { Found::Large(&self.large) }
     }
 
     /// Swaps the found leaves with those of `other`, and not the space that was needed only for finding them.
@@ -97,7 +114,7 @@ impl Walk {
 
     /// Finds the leaves of `rows`, which start at a multiple of [`STRIP`].
     pub fn find(&self, columns: &[&Bins], rows: Range<usize>, leaves: &mut Leaves) {
-        leaves.by_strips = rows.len() >= 16 && self.leaves <= MOST_LEAVES;
+        leaves.by_strips = self.leaves <= MOST_LEAVES;
         if leaves.by_strips {
             self.find_by_strips(VectorPath::current(), columns, rows, leaves);
         } else {
@@ -110,12 +127,12 @@ impl Walk {
     }
 
     /// Adds the value of each found leaf to its row's score.
-    pub fn add_values(&self, leaves: &Leaves, scores: &mut [f32]) {
-        if leaves.by_strips {
-            return add_values(VectorPath::current(), &self.values, &leaves.small, scores);
-        }
-        for (score, &leaf) in scores.iter_mut().zip(&leaves.large) {
-            *score += self.values[leaf as usize];
+    pub fn add_values(&self, found: Found, scores: &mut [f32]) {
+        match found {
+            Found::Small(leaves) => add_values(VectorPath::current(), &self.values, leaves, scores),
+            Found::Large(leaves) => {
+                scores.iter_mut().zip(leaves).for_each(|(score, &leaf)| *score += self.values[leaf as usize])
+            }
         }
     }
 
@@ -159,27 +176,26 @@ impl Grove {
         Self { runs }
     }
 
-    /// Adds the value of each of `walks`, which it was made of, to the `scores` of that tree's `output`.
-    pub fn add_values(
+    /// Visits each of `walks`, which it was made of, with some of `rows` rows and their leaves. Each row
+    /// meets the trees in order.
+    pub fn find(
         &self,
         walks: &[Walk],
-        output: impl Fn(usize) -> usize,
         columns: &[&Bins],
-        scores: &mut [Vec<f32>],
+        rows: usize,
+        mut visit: impl FnMut(usize, Range<usize>, Found),
     ) {
-        let (path, rows) = (VectorPath::current(), scores[0].len());
-        let (mut first, mut leaves) = (0, Leaves::default());
+        let (path, mut first, mut leaves) = (VectorPath::current(), 0, Leaves::default());
         for run in &self.runs {
             if run.len() == 0 {
                 walks[first].find(columns, 0..rows, &mut leaves);
-                walks[first].add_values(&leaves, &mut scores[output(first)]);
+                visit(first, 0..rows, leaves.found());
                 first += 1;
                 continue;
             }
             for start in (0..rows).step_by(STRIP) {
                 run.find_leaves(path, columns, start, &mut leaves.room, |tree, found| {
-                    let scores = &mut scores[output(first + tree)][start..rows.min(start + STRIP)];
-                    add_values(path, &walks[first + tree].values, found, scores);
+                    visit(first + tree, start..rows.min(start + STRIP), Found::Small(found))
                 });
             }
             first += run.len();
@@ -284,7 +300,9 @@ mod tests {
             both.0
         }));
         let (grove, mut scores) = (Grove::new(&walks), [vec![0.0; ROWS - 5], vec![0.0; ROWS - 5]]);
-        grove.add_values(&walks, |tree| tree % 2, &columns, &mut scores);
+        grove.find(&walks, &columns, ROWS - 5, |tree, rows, found| {
+            walks[tree].add_values(found, &mut scores[tree % 2][rows])
+        });
         assert!(grove.runs.len() > 3);
         assert_eq!(scores, expected);
     }

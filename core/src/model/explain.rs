@@ -16,7 +16,7 @@ use super::{Forest, Model};
 use crate::Result;
 use crate::encode::{Encoder, KeyKind, Keys, Kind};
 use crate::error::refuse;
-use crate::kernels::{Bins, Leaves};
+use crate::kernels::Bins;
 
 /// A forest prepared for SHAP values, over the features that it tests, so that the others cost nothing.
 pub(super) struct Inside {
@@ -53,17 +53,11 @@ impl Model {
         let (scorer, trees) = (self.scorer(), &self.forest().trees);
         let rows = arrays.first().map_or(0, |array| array.len());
         let offsets = even_offsets(trees.len(), rows)?;
-        let (mut nodes, mut found) = (vec![0; rows * trees.len()], Leaves::default());
+        let (mut nodes, leaf_nodes) = (vec![0; rows * trees.len()], scorer.leaf_nodes(self.forest()));
         if rows > 0 {
-            scorer.with_bins(&self.contents().encoder, arrays, |bins| {
-                for (number, (tree, walk)) in trees.iter().zip(&scorer.walks).enumerate() {
-                    let leaves = (0..).zip(&tree.nodes).filter(|(_, node)| node.split.is_none());
-                    let leaves = Vec::from_iter(leaves.map(|(position, _)| position));
-                    walk.find(bins, 0..rows, &mut found);
-                    found.for_each(0, &offsets[..rows], |leaf, &start| {
-                        nodes[start as usize + number] = leaves[leaf]
-                    });
-                }
+            scorer.find_leaves(&self.contents().encoder, arrays, |tree, rows, found| {
+                let (nodes, leaf_nodes) = (&mut nodes[tree..], &leaf_nodes[tree][..]);
+                found.for_each(0, &offsets[rows], |leaf, &start| nodes[start as usize] = leaf_nodes[leaf]);
             })?;
         }
         Ok(list(offsets, Arc::new(Int32Array::from(nodes))))

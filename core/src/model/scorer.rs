@@ -1,14 +1,15 @@
 //! Scoring rows with a forest, by training's own bins and kernels.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use arrow::array::ArrayRef;
 
-use super::{Forest, SLICE};
+use super::{Forest, SLICE, Tree};
 use crate::Result;
 use crate::encode::{Encoder, Entries, Kind};
-use crate::kernels::{Bins, Descent, Grove, Walk};
+use crate::kernels::{Bins, Descent, Found, Grove, Walk};
 
 /// Fewer rows than this are quicker one at a time.
 const FEW_ROWS: usize = 16;
@@ -16,8 +17,9 @@ const FEW_ROWS: usize = 16;
 /// A forest prepared for prediction.
 pub(super) struct Scorer {
     /// Their columns are the features.
-    pub walks: Vec<Walk>,
+    walks: Vec<Walk>,
     grove: OnceLock<Grove>,
+    leaf_nodes: OnceLock<Vec<Vec<i32>>>,
     /// By feature, whether any tree tests it.
     used: Vec<bool>,
     /// For each feature of a sparse input, the bin of a row that lacks it.
@@ -41,11 +43,11 @@ impl Scorer {
             })
         });
         let blank_of = blank_of.collect();
-        let walk =
-            |tree: &super::Tree| tree.walk(|feature, test| (feature, encoder.features[feature].bins(), test));
+        let walk = |tree: &Tree| tree.walk(|feature, test| (feature, encoder.features[feature].bins(), test));
         Self {
             walks: forest.trees.iter().map(walk).collect(),
             grove: OnceLock::new(),
+            leaf_nodes: OnceLock::new(),
             used: forest.used_features(encoder),
             absent_bins,
             blank_of,
@@ -97,6 +99,25 @@ impl Scorer {
         Ok(work(&Vec::from_iter(place_of.iter().zip(&self.blank_of).map(column))))
     }
 
+    /// Visits each tree with some of at most a slice of rows, and their leaves.
+    pub fn find_leaves(
+        &self,
+        encoder: &Encoder,
+        columns: &[ArrayRef],
+        visit: impl FnMut(usize, Range<usize>, Found),
+    ) -> Result<()> {
+        let grove = self.grove.get_or_init(|| Grove::new(&self.walks));
+        self.with_bins(encoder, columns, |bins| grove.find(&self.walks, bins, columns[0].len(), visit))
+    }
+
+    /// By tree and leaf, the leaf's place among the tree's nodes.
+    pub fn leaf_nodes(&self, forest: &Forest) -> &[Vec<i32>] {
+        let places = |tree: &Tree| {
+            (0..).zip(&tree.nodes).filter(|(_, node)| node.split.is_none()).map(|(place, _)| place).collect()
+        };
+        self.leaf_nodes.get_or_init(|| forest.trees.iter().map(places).collect())
+    }
+
     fn descent(&self, forest: &Forest) -> (Descent, Vec<usize>) {
         let features = Vec::from_iter((0..self.used.len()).filter(|&feature| self.used[feature]));
         let column = |feature: u32| features.partition_point(|&other| other < feature as usize);
@@ -135,9 +156,9 @@ impl Scorer {
             })?;
             return Ok(scores);
         }
-        let grove = self.grove.get_or_init(|| Grove::new(&self.walks));
-        let output = |tree: usize| forest.trees[tree].output as usize;
-        self.with_bins(encoder, columns, |bins| grove.add_values(&self.walks, output, bins, &mut scores))?;
+        self.find_leaves(encoder, columns, |tree, rows, found| {
+            self.walks[tree].add_values(found, &mut scores[forest.trees[tree].output as usize][rows])
+        })?;
         Ok(scores)
     }
 }

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use hashbrown::HashMap;
+use rayon::prelude::*;
 use serde_json::Value;
 
 use super::import::{
@@ -52,15 +53,15 @@ impl Model {
     /// Reads a model that LightGBM saved as text.
     pub fn from_lightgbm(bytes: &[u8]) -> Result<Self> {
         let text = str::from_utf8(text_start(bytes)).ok().filter(|text| text.starts_with("tree"));
-        let Some((body, tail)) = text.and_then(|text| text.split_once("\nend of trees")) else {
+        let Some((body, tail)) = text.and_then(|text| text.rsplit_once("\nend of trees")) else {
             refuse!(ModelFile, "it is not a whole LightGBM text model, from 'tree' to 'end of trees'");
         };
         // What comes last names the categories.
         if !tail.contains("\nend of parameters") && body.contains("\ncat_threshold=") {
             refuse!(ModelFile, "it is truncated after its trees");
         }
-        let mut sections = body.split("\nTree=").map(Section::new);
-        let header = sections.next().ok_or_else(|| damaged("header"))?;
+        let sections = Vec::from_iter(body.split("\nTree="));
+        let (header, total) = (Section::new(sections[0]), sections.len() - 1);
 
         let mut words = header.words("objective");
         let name = words.next().unwrap_or("custom");
@@ -75,17 +76,18 @@ impl Model {
             }
         }
         let outputs = import::outputs(objective, header.count("num_tree_per_iteration")?)?;
-        let total = body.matches("\nTree=").count();
+
         if total % outputs != 0 || ![0, total].contains(&header.words("tree_sizes").count()) {
             return Err(damaged("tree_sizes"));
         }
         if header.0.contains_key("average_output") {
             scale /= (total / outputs) as f64;
         }
-        let tree = |(number, tree)| {
-            Ok(ForeignTree { output: (number % outputs) as u32, nodes: nodes(&tree, scale)? })
+        let tree = |(number, text): (usize, &&str)| {
+            Ok(ForeignTree { output: (number % outputs) as u32, nodes: nodes(&Section::new(text), scale)? })
         };
-        let trees = sections.enumerate().map(tree).collect::<Result<_>>()?;
+        let trees: Vec<_> = sections[1..].par_iter().enumerate().map(tree).collect();
+        let trees = trees.into_iter().collect::<Result<_>>()?;
 
         let parameter = match objective {
             Objective::Quantile => Some(("quantile_alpha", "alpha")),
