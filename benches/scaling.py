@@ -29,7 +29,13 @@ def fit(bowyer: Bowyer, rows: int, features: int, categories: int) -> Outcome:
     return bowyer.train(file, {"objective": BINARY, "n_estimators": 30})
 
 
-def serial_share(bowyer: Bowyer, name: str) -> float:
+def idle_share(samples: list[str]) -> float:
+    seconds = float(samples[-1].split(":")[0]) - float(samples[0].split(":")[0])
+    return 2 - sum(not WAITING.search(line) for line in samples) / SAMPLES_A_SECOND / seconds
+
+
+def serial_shares(bowyer: Bowyer, name: str) -> tuple[float, float]:
+    """Of the whole command, and of its rounds."""
     work = WORKLOADS[name]
     sql = bowyer.create(work.files(bowyer.folder)[0], work.options() | {"n_estimators": work.rounds})
     with tempfile.NamedTemporaryFile() as data:
@@ -42,8 +48,8 @@ def serial_share(bowyer: Bowyer, name: str) -> float:
         )
         samples = subprocess.check_output(["perf", "script", "-i", data.name, "-F", "time,ip,sym"], text=True)
     lines = samples.splitlines()
-    seconds = float(lines[-1].split(":")[0]) - float(lines[0].split(":")[0])
-    return 2 - sum(not WAITING.search(line) for line in lines) / SAMPLES_A_SECOND / seconds
+    summing = [number for number, line in enumerate(lines) if "kernels::histogram" in line]
+    return idle_share(lines), idle_share(lines[summing[0] : summing[-1]])
 
 
 def main() -> None:
@@ -60,7 +66,8 @@ def main() -> None:
         f"\nStart-up and one prediction: {1000 * min(bowyer.run(one_row).seconds for _ in range(5)):.0f} ms"
     )
     for name in ("dense", "wide") if shutil.which("perf") else ():
-        print(f"Serial share on {name}: {serial_share(bowyer, name):.1%}")
+        whole, rounds = min(serial_shares(bowyer, name) for _ in range(3))
+        print(f"Serial share on {name}: {whole:.1%} of the command, {rounds:.1%} of the rounds")
 
 
 if __name__ == "__main__":

@@ -5,9 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from command import Bowyer, parser
+from command import Bowyer, Outcome, parser
 from peers import PEERS
 from workloads import WORKLOADS
+
+# Where the fastest peer takes less, each side gets three runs.
+SHORT_SECONDS = 8
 
 
 def run_peer(peer: str, workload: str, bowyer: Bowyer, limit: float) -> dict[str, float] | None:
@@ -29,9 +32,17 @@ def compare(name: str, bowyer: Bowyer, peers: list[str]) -> str:
         if result := run_peer(peer, name, bowyer, least):
             results[peer] = result
     peer, best = min(results.items(), key=lambda entry: entry[1]["seconds"])
-    options = work.options() | {"n_estimators": work.rounds}
-    exact, avx2 = bowyer.train(train, options | {"split_sample": 1}), bowyer.train(train, options, "avx2")
-    ours = bowyer.train(train, options)
+    runs = 3 if best["seconds"] < SHORT_SECONDS else 1
+    again = (run_peer(peer, name, bowyer, 0) for _ in range(runs - 1))
+    best = min([best, *filter(None, again)], key=lambda result: result["seconds"])
+
+    def fastest(further: dict[str, int], vector_path: str = "") -> Outcome:
+        options = work.options() | {"n_estimators": work.rounds} | further
+        return min(
+            (bowyer.train(train, options, vector_path) for _ in range(runs)), key=lambda run: run.seconds
+        )
+
+    exact, avx2, ours = fastest({"split_sample": 1}), fastest({}, "avx2"), fastest({})
     cells = [
         f"{name} | {peer} | {best['seconds']:.2f} | {ours.seconds:.2f}",
         *(f"{best['seconds'] / outcome.seconds:.1f}x" for outcome in (ours, exact, avx2)),

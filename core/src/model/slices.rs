@@ -31,7 +31,8 @@ impl Model {
         // A row's explanation takes space for every feature, and long enough to share among threads.
         let (rows, most) =
             (columns[0].len(), if output == Output::Contributions { STRIP } else { self.slice_rows() });
-        if rows <= most.min(2 * LEAST_ROWS) {
+        // Leaves take longer to join than to find.
+        if rows <= if output == Output::Leaves { most } else { most.min(2 * LEAST_ROWS) } {
             return self.predict_slice(output, columns);
         }
         // A query over many row groups keeps every thread busy by itself. One over a single one does not.
