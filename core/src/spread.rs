@@ -1,6 +1,7 @@
 //! Sharing one step's work among threads, so that each finds its data where it left it.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use rayon::prelude::*;
@@ -24,7 +25,7 @@ pub(crate) fn spread_over<T: Send, S: Send>(
 ) -> Vec<S> {
     let items = Vec::from_iter(items.into_iter().map(|item| Mutex::new(Some(item))));
     let (count, backwards) = (items.len(), BACKWARDS.replace(!BACKWARDS.get()));
-    let threads = threads.min(count);
+    let (threads, left) = (threads.min(count), AtomicUsize::new(count));
     let help = |thread: usize| {
         let (first, end, mut state) = (thread * count / threads, (thread + 1) * count / threads, None);
         let place = |step: usize| match (step < end - first, backwards) {
@@ -33,8 +34,9 @@ pub(crate) fn spread_over<T: Send, S: Send>(
             (false, false) => (end + count - 1 - step) % count,
             (false, true) => (first + step) % count,
         };
-        for step in 0..count {
+        for step in (0..count).take_while(|_| left.load(Relaxed) > 0) {
             let Some(item) = lock(&items[place(step)]).take() else { continue };
+            left.fetch_sub(1, Relaxed);
             work(state.get_or_insert_with(&start), item, (step + 1 < end - first).then(|| place(step + 1)));
         }
         state

@@ -271,8 +271,11 @@ impl DatasetBuilder {
 impl Place<'_> {
     fn write_unusual(&self, listed: &Listed, bins: &[u16]) {
         let rows = bins[self.rows.clone()].iter().zip(self.start..).filter(|(bin, _)| **bin != listed.absent);
-        let entries = rows.map(|(&bin, row)| (listed.first_cell + u32::from(bin), row as u16)).collect();
-        lock(&self.block.rest).lists.push(entries);
+        let entries =
+            Vec::from_iter(rows.map(|(&bin, row)| (listed.first_cell + u32::from(bin), row as u16)));
+        if !entries.is_empty() {
+            lock(&self.block.rest).lists.push(entries);
+        }
     }
 
     fn write_ids(&self, ids: &Arc<IdRows>) {

@@ -15,8 +15,7 @@ const RARITY: u64 = 8;
 
 /// A dense column's feature must be rarer, since sampling costs a list more than a column.
 const DENSE_RARITY: u64 = 32;
-/// With fewer rows the search outweighs the sums, and with fewer bins a feature shares its column.
-const DENSE_LEAST_ROWS: u64 = 50_000;
+/// A feature with fewer bins can share a column.
 const DENSE_LEAST_BINS: u32 = 32;
 
 /// About how many rows have other than the usual value of a feature.
@@ -25,6 +24,11 @@ pub(crate) struct Rarity {
     pub rows: u64,
     /// `None` in a sparse column, where a key is usually absent.
     pub usual: Option<f64>,
+}
+
+impl Rarity {
+    /// With fewer rows the search outweighs the sums, and no dense column's feature is worth listing.
+    pub const DENSE_LEAST_ROWS: u64 = 50_000;
 }
 
 /// Which features are listed. Each bin of each has a number, its cell.
@@ -64,9 +68,7 @@ impl Listing {
                     absent_bins[feature as usize].unwrap_or_default()
                 }
                 (Some(usual), Binning::Numbers(cuts))
-                    if count * DENSE_RARITY < rows
-                        && rows >= DENSE_LEAST_ROWS
-                        && bins >= DENSE_LEAST_BINS =>
+                    if count * DENSE_RARITY < rows && bins >= DENSE_LEAST_BINS =>
                 {
                     listing.dense_share += count as f64 / rows as f64;
                     cuts.bin_of(usual)
@@ -168,6 +170,22 @@ impl Lists {
             .zip(0..)
             .flat_map(|(&row, new)| self.of_row(row).iter().map(move |&cell| (cell, new)));
         Self::new(entries.collect())
+    }
+
+    /// Like [`expand`](Self::expand), but only the bins of `wanted` need be right.
+    pub fn expand_for(&self, wanted: &[u16], listed: &Listed, rows: usize, column: &mut Bins) {
+        // Searching a row's entries costs as much as filling this many rows.
+        const ROWS_PER_SEARCH: usize = 256;
+        if wanted.len() * ROWS_PER_SEARCH >= rows {
+            return self.expand(listed, rows, column);
+        }
+        column.reshape(Bins::width(listed.bins as usize), rows);
+        for &row in wanted {
+            let cells = self.of_row(row);
+            let cell = cells.get(cells.partition_point(|&cell| cell < listed.first_cell));
+            let cell = cell.filter(|cell| listed.cells().contains(cell));
+            column.set(row.into(), cell.map_or(listed.absent, |cell| (cell - listed.first_cell) as u16));
+        }
     }
 
     /// Writes a listed feature out as a column of `rows` rows.

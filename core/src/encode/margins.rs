@@ -16,23 +16,41 @@ pub(crate) fn margin_kind(data_type: &DataType) -> Option<Kind> {
     }
 }
 
-/// By row and class. What is NULL becomes NaN.
-pub(crate) fn read_margins(name: &str, array: &ArrayRef) -> Result<Vec<f64>> {
-    if vectors::element_field(array.data_type()).is_none() {
-        return Ok(Numbers::read(array)?.to_floats());
+/// A column for each class, or a single one. There is none if every list is NULL.
+pub(crate) fn margin_columns(name: &str, array: &ArrayRef) -> Result<Vec<Numbers>> {
+    match vectors::element_field(array.data_type()) {
+        Some(_) => Ok(vectors::elements(name, array)?.unwrap_or_default()),
+        None => Ok(vec![Numbers::read(array)?]),
     }
-    let Some(classes) = vectors::elements(name, array)? else { return Ok(vec![f64::NAN; array.len()]) };
-    let classes = Vec::from_iter(classes.iter().map(Numbers::to_floats));
+}
+
+/// By row and class, with at least one for each row. What is NULL becomes NaN.
+pub(crate) fn read_margins(name: &str, array: &ArrayRef) -> Result<Vec<f64>> {
+    let mut classes = Vec::from_iter(margin_columns(name, array)?.iter().map(Numbers::to_floats));
+    if classes.len() <= 1 {
+        return Ok(classes.pop().unwrap_or_else(|| vec![f64::NAN; array.len()]));
+    }
     Ok((0..array.len()).flat_map(|row| classes.iter().map(move |class| class[row])).collect())
 }
 
 impl Encoder {
     /// How many base margins a row has.
     pub fn margins_per_row(&self) -> usize {
-        let count = |kind| {
-            if let Kind::Margins { classes } = kind { classes } else { usize::from(kind == Kind::Margin) }
-        };
-        self.inputs.iter().map(|input| count(input.kind)).sum()
+        self.margin_counts().next().unwrap_or(0)
+    }
+
+    fn margin_counts(&self) -> impl Iterator<Item = usize> {
+        self.inputs.iter().filter_map(|input| match input.kind {
+            Kind::Margins { classes } => Some(classes),
+            kind => kind.is_margin().then_some(1),
+        })
+    }
+
+    pub fn validate_margins(&self, outputs: usize) -> Result<()> {
+        if self.margin_counts().enumerate().any(|(number, count)| number > 0 || count != outputs) {
+            refuse!(ModelFile, "its base margins do not match its classes");
+        }
+        Ok(())
     }
 
     /// The base margins among `columns`, which stand in the order of the inputs, by row and class.

@@ -27,7 +27,7 @@ pub(crate) use ids::{Field, IdRows, MAX_IDS};
 pub use input::Input;
 pub(crate) use input::{Cells, Kind};
 pub(crate) use keys::{KeyList, Keys};
-pub(crate) use margins::{margin_kind, read_margins};
+pub(crate) use margins::{margin_columns, margin_kind, read_margins};
 pub(crate) use numbers::{Family, MISSING, NumberType, Numbers, digest_value, float_digest};
 pub(crate) use sparse::{Entries, Entry, KeyKind, MAX_KEYS};
 pub(crate) use target::{Classes, MAX_CLASSES, MAX_LABEL, MAX_WEIGHT, Target};

@@ -27,7 +27,6 @@ pub(super) fn assess_rows(
     center: f64,
     block: &Block,
     state: &mut BlockState,
-
     sums: &mut RoundSums,
 ) {
     let BlockState { scores, thinned, gradients, .. } = state;

@@ -30,8 +30,11 @@ use crate::sync::{lock, unwrap_lock};
 use crate::{Encoding, Hooks, Memory, Result};
 
 /// The most memory for histograms that are kept so that a child's follows from its sibling's.
-/// Past it both children are summed from their rows, with the same result.
+/// Past it both children are summed from their rows, with the same result. Listed features get as much
+/// again, or twice the root's.
 const KEPT_BYTES: usize = 48 << 20;
+/// The most nodes to keep histograms of, however small those are.
+const MOST_SLOTS: usize = 1 << 13;
 
 /// What a tree's or a node's seed is used for.
 #[derive(Clone, Copy)]
@@ -107,7 +110,8 @@ impl<'a> Grower<'a> {
             Vec::from_iter((0..features.len()).filter(|&feature| encoding.listing.get(feature).is_none()));
         let node_bytes =
             dense.iter().map(|&feature| features[feature].bins()).sum::<usize>().max(1) * size_of::<Sum>();
-        let frontier = settings.max_leaves.min(1 << settings.max_depth.saturating_sub(2).min(30));
+        let frontier =
+            settings.max_leaves.min(1 << settings.max_depth.saturating_sub(2).min(30)).min(MOST_SLOTS);
         // A listed feature's absent bin is never stored, and its missing bin hardly ever.
         let list_bytes =
             (encoding.listing.cells as usize - 2 * encoding.listing.features.len()) * size_of::<Cell>();
@@ -161,6 +165,7 @@ impl<'a> Grower<'a> {
         loop {
             let plan = Plan::new(&growth.buds, settings, &growth.judge);
             if plan.unexplored.is_empty() {
+                self.clear_cells(growth.slot_of.iter().flatten());
                 let (tree, bounds) = plan.into_tree(&growth.buds, output, settings, &growth.judge);
                 return Ok(Grown { tree, bounds, judge: growth.judge, is_sampled: importance.is_some() });
             }
@@ -242,6 +247,7 @@ impl<'a> Grower<'a> {
         let found = Vec::from_iter(
             arrivals.flatten().map(|arrival| (arrival.node as usize, unwrap_lock(arrival.best))),
         );
+        let were_free = growth.free_slots.len();
         for (node, best) in found {
             if best.is_none() {
                 growth.free_slots.extend(growth.slot_of[node].take());
@@ -255,6 +261,7 @@ impl<'a> Grower<'a> {
         root_sum.into_inner().into_iter().for_each(|sum| growth.buds[0].sum = sum);
         if self.encoding.listing.cells > 0 {
             self.trim_cells(growth);
+            self.clear_cells(growth.free_slots[were_free..].iter());
         }
         Ok(())
     }
@@ -272,7 +279,10 @@ impl<'a> Grower<'a> {
                 None => growth.free_slots.extend(growth.slot_of[node].take()),
             }
         }
-        growth.free_slots.iter().for_each(|&slot| *lock(&self.kept_cells[slot]) = Vec::new());
+    }
+
+    fn clear_cells<'s>(&self, slots: impl Iterator<Item = &'s usize>) {
+        slots.for_each(|&slot| *lock(&self.kept_cells[slot]) = Vec::new());
     }
 
     fn arrival<'g>(&self, growth: &'g Growth, node: u32) -> Arrival<'g> {

@@ -42,8 +42,8 @@ impl SampleSize {
         if encoding.listing.has_keys || encoding.encoder.features.iter().any(has_many_categories) {
             return Self::Share(1.0);
         }
-        let by_leaves = |factor: f64, power: f64| factor * libm::pow(leaves as f64, power);
-        let rows = by_leaves(13_200.0, 0.6).max(by_leaves(7_000.0, 0.75)) / subsample;
+        let further = libm::pow(leaves as f64 / 64.0, 0.15).max(1.0);
+        let rows = 13_200.0 * libm::pow(leaves as f64, 0.6) * further / subsample;
         // Most rows matter little to one class of many, and no outlier can drown out those that do.
         let may_be_fewer = outputs > 2 && encoding.roles.weight.is_none();
         Self::Rows { least: if may_be_fewer { rows / 8.0 } else { rows }, most: rows }

@@ -54,6 +54,8 @@ impl Screen {
         let [lambda, alpha, least, bar] =
             [self.lambda, self.alpha * (1.0 - Self::SLACK), self.least_hessian, self.bar]
                 .map(|x| (x * unit) as f32);
+        // A subnormal number is rounded by more than the slack.
+        let bar = if bar < f32::MIN_POSITIVE { 0.0 } else { bar };
         let parts = |sum: &[T; 2]| (sum[at], sum[1 - at]);
         let (missing, total, mut passing) = (parts(&lefts[0]), parts(&lefts[lefts.len() - 1]), 0u32);
         let size = |gradient: T| larger(float(gradient).abs() - alpha, 0.0);

@@ -53,7 +53,6 @@ struct Fit {
     blocks: Vec<BlockState>,
     growing: Option<(TreeStart, Summer)>,
     cell_summer: CellSummer,
-
     /// Under dart: the base scores, and every tree with its present weight.
     base: Vec<f32>,
     trees: Vec<(Tree, f32, Placed)>,
@@ -136,7 +135,6 @@ impl TreeShard {
             blocks: data.blocks().par_iter().map(state).collect(),
             growing: None,
             cell_summer: CellSummer::default(),
-
             base: Vec::new(),
             trees: Vec::new(),
             samples_memory: data.memory().nothing(),
@@ -199,7 +197,12 @@ impl TreeShard {
                 let column = match origin {
                     Origin::Column(column) => &columns[*column],
                     Origin::Listed(listed) => {
-                        lists.expand(listed, block.rows(), expanded);
+                        lists.expand_for(
+                            state.nodes.rows(division.node).ids(),
+                            listed,
+                            block.rows(),
+                            expanded,
+                        );
                         &*expanded
                     }
                 };

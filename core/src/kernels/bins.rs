@@ -86,9 +86,9 @@ impl Bins {
         bytemuck::must_cast_slice_mut(&mut self.lines)
     }
 
-    /// Makes room for `rows` bins as wide as those of `other`.
-    pub fn reshape_like(&mut self, other: &Self, rows: usize) {
-        self.wide = other.wide;
+    /// Makes room for `rows` bins of `row_bytes` each. What they hold is left to chance.
+    pub fn reshape(&mut self, row_bytes: usize, rows: usize) {
+        self.wide = row_bytes == 2;
         let lines = rows.next_multiple_of(STRIP) * self.row_bytes() / size_of::<CacheLine>();
         self.lines.reserve_exact(lines.saturating_sub(self.lines.len()));
         self.lines.resize(lines.max(self.lines.len()), CacheLine([0; 64]));

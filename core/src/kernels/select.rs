@@ -43,7 +43,7 @@ impl Selection {
         for &column in wanted {
             let (source, out) = (&sources[column], &mut outs[column]);
             // A whole vector is stored at each step, so the last needs room past the rows.
-            out.reshape_like(source, self.order.len() + 64);
+            out.reshape(source.row_bytes(), self.order.len() + 64);
             match source.slice() {
                 BinSlice::Wide(bins) => self.rows().gather(bins, out.wide_mut()),
                 BinSlice::Narrow(_) => narrow.push(column),

@@ -89,6 +89,7 @@ impl Model {
             refuse!(ModelFile, "its objective does not suit its label");
         }
         encoder.validate(matches!(body, Body::Machine(_)))?;
+        encoder.validate_margins(objective.outputs(classes))?;
         match body {
             Body::Forest(forest) => forest.validate(encoder, objective.outputs(classes))?,
             Body::Machine(machine) if objective.outputs(classes) == 1 => machine.validate(encoder)?,

@@ -5,7 +5,7 @@ use arrow::row::{RowConverter, SortField};
 
 use super::Roles;
 use crate::Result;
-use crate::encode::{Categories, Cells, Entries, MISSING, NumberType, Numbers};
+use crate::encode::{Categories, Cells, Entries, MISSING, NumberType, Numbers, margin_columns};
 use crate::kernels::vectorized;
 use crate::random::{derive, scramble};
 
@@ -49,10 +49,17 @@ impl RowHashes {
 
     /// Adds the columns that are not features.
     pub fn finish(mut self, roles: &Roles, batch: &RecordBatch) -> Result<Vec<u64>> {
-        let others = [Some(&roles.label), roles.weight.as_ref(), roles.margin.as_ref(), roles.group.as_ref()];
-        for (number, role) in others.into_iter().enumerate() {
+        for (number, role) in [(0, Some(&roles.label)), (1, roles.weight.as_ref()), (3, roles.group.as_ref())]
+        {
             if let Some(role) = role {
                 self.add(usize::MAX, number, &cells_of(batch.column(role.position))?);
+            }
+        }
+        if let Some(role) = &roles.margin {
+            for (class, margins) in
+                margin_columns(&role.name, batch.column(role.position))?.into_iter().enumerate()
+            {
+                self.add(usize::MAX - class, 2, &Cells::Numbers(margins));
             }
         }
         // A training row keeps the hash that it would have without a validation column.

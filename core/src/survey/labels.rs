@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Roles;
 use super::features::CategoryCounts;
 use crate::encode::{
-    Categories, Classes, MAX_CLASSES, MAX_LABEL, MAX_WEIGHT, NumberType, Numbers, Target, read_margins,
+    Categories, Classes, Kind, MAX_CLASSES, MAX_LABEL, MAX_WEIGHT, NumberType, Numbers, Target, read_margins,
 };
 use crate::error::refuse;
 use crate::names::quoted;
@@ -76,7 +76,9 @@ impl LabelSummary {
         }
         if let Some(margin) = &roles.margin {
             let margins = read_margins(&margin.name, batch.column(margin.position))?;
-            self.tally(Tally::BadMargin, &margins, |x| !(-MAX_LABEL..=MAX_LABEL).contains(&x));
+            let rows = margins.chunks((margins.len() / batch.num_rows().max(1)).max(1));
+            let is_bad = |row: &&[f64]| row.iter().any(|x| !(-MAX_LABEL..=MAX_LABEL).contains(x));
+            self.tallies[Tally::BadMargin as usize] += rows.filter(is_bad).count() as u64;
         }
         if let Some(group) = &roles.group {
             self.tallies[Tally::NullGroup as usize] +=
@@ -178,6 +180,12 @@ impl LabelSummary {
             return Err(Error::bad_rows("group", &name, "NULL", rows, &format!("{name} IS NOT NULL")));
         } else if let Some(margin) = roles.margin.as_ref().filter(|_| self.count(Tally::BadMargin) > 0) {
             let (name, rows) = (quoted(&margin.name), self.count(Tally::BadMargin));
+            if roles.inputs.iter().any(|input| matches!(input.kind, Kind::Margins { .. })) {
+                refuse!(
+                    Data,
+                    "the base margin {name} needs a finite number for each class, and lacks one in {rows} of the rows"
+                );
+            }
             return Err(Error::bad_rows(
                 "base margin",
                 &name,

@@ -236,7 +236,7 @@ impl RowSample {
 
     /// A feature's digest in most rows, if there is one, and the share of the other rows.
     pub fn majority(&self, input: usize, element: usize) -> Option<(i64, f64)> {
-        // A value worth finding leads in any part.
+        // One part nominates it. A wrong choice changes only how the feature is stored.
         let vote = |(leader, lead): (i64, u64), (digest, count): (i64, u64)| match digest == leader {
             true => (leader, lead + count),
             false => (if count > lead { digest } else { leader }, lead.abs_diff(count)),

@@ -196,7 +196,8 @@ impl Summary {
     fn dense_rarity(&self, feature: u32, input: usize, element: usize) -> Option<Rarity> {
         let is_numeric =
             matches!(self.inputs[input], InputSummary::Numbers(_)) && !self.roles.params.is_for_factors();
-        let (digest, others) = is_numeric.then(|| self.sample.majority(input, element))??;
+        let is_worth_a_look = is_numeric && self.training_rows >= Rarity::DENSE_LEAST_ROWS;
+        let (digest, others) = is_worth_a_look.then(|| self.sample.majority(input, element))??;
         let usual = digest_value(digest, self.roles.scale(input))?;
         Some(Rarity { feature, rows: (others * self.training_rows as f64) as u64, usual: Some(usual) })
     }

@@ -131,6 +131,12 @@ fn margins_by_class_go_on_from_another_models_scores() {
     for error in [model.predict(&short).unwrap_err(), try_fit(&[short], &from_start).unwrap_err()] {
         assert_mentions(&error.to_string(), &["start", "2 numbers", "3 classes"]);
     }
+    let mut broken = first.clone();
+    broken.iter_mut().for_each(|class| class[7] = f64::NAN);
+    assert_mentions(
+        &try_fit(&[with_start(&broken)], &from_start).unwrap_err().to_string(),
+        &["start", "in 1 of"],
+    );
     let single = with_column(&table, "start", doubles(x.iter().copied()));
     assert_mentions(&try_fit(&[single], &from_start).unwrap_err().to_string(), &["each class"]);
 }

@@ -44,6 +44,7 @@ fn maps_give_the_model_that_columns_give() {
     for options in [
         options![n_estimators = 8],
         options![n_estimators = 3, max_leaves = 60, alpha = 2, min_child_weight = 30],
+        options![n_estimators = 1, max_depth = 25],
     ] {
         let (dense, sparse) =
             (fit(&densely(&rows, &labels), &options), fit(&as_maps(&rows, &labels), &options));

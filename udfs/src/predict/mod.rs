@@ -7,7 +7,6 @@
 mod analyzer;
 mod arguments;
 mod bound;
-
 mod scope;
 mod unbound;
 
