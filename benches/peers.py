@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import resource
 import signal
 import sys
 import time
@@ -184,7 +183,8 @@ def measure(peer: str, work: Workload, folder: Path, threads: int, limit: float)
     predict = PEERS[peer](module, work, rows, threads)
     seconds = time.perf_counter() - start
     signal.setitimer(signal.ITIMER_REAL, 0)
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    # Unlike `getrusage`, this leaves out the size of the parent process.
+    peak_mb = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
     held = read(test, like=rows.x)
     return {"seconds": seconds, "loss": loss(work, held, predict(held.x)), "peak_mb": peak_mb}
 

@@ -84,12 +84,12 @@ impl Loss {
                     each!(|score, label| (f32::from(score > label) - f32::from(score < label), 1.0))
                 }
                 Objective::Quantile => each!(|score, label| (f32::from(score >= label) - shape, 1.0)),
-                // The true hessian vanishes far from the label, and a step by it overshoots. This
-                // one belongs to a parabola that lies above the loss.
+                // The true hessian vanishes far from the label, and a step by it overshoots. A parabola of
+                // curvature `slack` lies above the loss, so a step of less than twice its own still gains.
                 Objective::PseudoHuber => each!(|score, label| {
                     let error = (score - label) / shape;
                     let slack = 1.0 / larger((1.0 + (error * error).min(1e36)).sqrt(), error.abs());
-                    ((score - label) * slack, slack)
+                    ((score - label) * slack, slack * larger(slack * slack, 0.6))
                 }),
                 Objective::Poisson => each!(|score, label| (exp(score) - label, exp(score + shape))),
                 Objective::Gamma => each!(|score, label| {
