@@ -1,6 +1,7 @@
 """Times the features other than plain training beside the peers, and prints a Markdown table.
 
-Bowyer's time is that of the whole command.
+The peers run in this process, which is warm. So Bowyer gets two times: that of the whole command, and
+that of one more run of its statement within a command, which the ratio is for.
 """
 
 import dataclasses
@@ -113,11 +114,12 @@ def main() -> None:
     given = parser(__doc__).parse_args()
     bowyer = Bowyer(given.binary, given.folder, given.threads)
     train = WORK.files(bowyer.folder)[0]
-    print("| Feature | Fastest peer | Its s | Bowyer s | Ratio |\n|---|---|---|---|---|")
+    print("| Feature | Fastest peer | Its s | Command s | Statement s | Ratio |\n|---|---|---|---|---|---|")
     for name, (sql, peers) in (training_cases(bowyer, train) | file_cases(bowyer, train)).items():
         best, peer = min((seconds(work), peer) for peer, work in peers.items())
-        ours = seconds(functools.partial(bowyer.run, sql))
-        print(f"| {name} | {peer} | {best:.2f} | {ours:.2f} | {best / ours:.1f}x |", flush=True)
+        once, thrice = (seconds(functools.partial(bowyer.run, ";".join([sql] * runs))) for runs in (1, 3))
+        ours = (thrice - once) / 2
+        print(f"| {name} | {peer} | {best:.2f} | {once:.2f} | {ours:.2f} | {best / ours:.1f}x |", flush=True)
     rows = read(train)
     custom = both(lambda module: boost(module, rows, bowyer.threads, obj=logistic))
     best, peer = min((seconds(work), peer) for peer, work in custom.items())
