@@ -11,16 +11,17 @@ use super::bytes::Bytes;
 use super::simd::{VectorPath, on_path, prefetch};
 
 /// A bit for each row of a strip. Bit `j` of byte `i` is row `64 * j + i`, so vectors never cross lanes.
+/// With wider words, the compiler would not think NEON worth its while.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-pub(super) struct Marks(pub [u64; 8]);
+pub(super) struct Marks([u32; 16]);
 
 impl Marks {
-    pub const ALL: Self = Self([u64::MAX; 8]);
-    pub const NONE: Self = Self([0; 8]);
+    pub const ALL: Self = Self([u32::MAX; 16]);
+    pub const NONE: Self = Self([0; 16]);
 
     #[inline(always)]
-    pub fn with(self, other: Self, join: impl Fn(u64, u64) -> u64) -> Self {
+    pub fn with(self, other: Self, join: impl Fn(u32, u32) -> u32) -> Self {
         Self(std::array::from_fn(|word| join(self.0[word], other.0[word])))
     }
 }
@@ -31,7 +32,7 @@ pub(super) fn transpose(mut marks: [Marks; 8]) -> [Marks; 8] {
     macro_rules! swap {
         ($distance:literal, $mask:literal: $($low:literal),*) => {$(
             let (low, high) = (marks[$low], marks[$low + $distance]);
-            let mask = u64::from_le_bytes([$mask; 8]);
+            let mask = u32::from_le_bytes([$mask; 4]);
             marks[$low] = low.with(high, |low, high| low & mask | high << $distance & !mask);
             marks[$low + $distance] = low.with(high, |low, high| low >> $distance & mask | high & !mask);
         )*};
