@@ -10,18 +10,23 @@ use super::bins::{Bins, STRIP, Test};
 use super::bytes::Bytes;
 use super::simd::{VectorPath, on_path, prefetch};
 
+/// The compiler joins plain words into x86's vectors, but not into NEON's.
+#[cfg(target_arch = "aarch64")]
+type Word = wide::u32x4;
+#[cfg(not(target_arch = "aarch64"))]
+type Word = u64;
+
 /// A bit for each row of a strip. Bit `j` of byte `i` is row `64 * j + i`, so vectors never cross lanes.
-/// With wider words, the compiler would not think NEON worth its while.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-pub(super) struct Marks([u32; 16]);
+pub(super) struct Marks([Word; 64 / size_of::<Word>()]);
 
 impl Marks {
-    pub const ALL: Self = Self([u32::MAX; 16]);
-    pub const NONE: Self = Self([0; 16]);
+    pub const ALL: Self = bytemuck::must_cast([u8::MAX; 64]);
+    pub const NONE: Self = bytemuck::must_cast([0u8; 64]);
 
     #[inline(always)]
-    pub fn with(self, other: Self, join: impl Fn(u32, u32) -> u32) -> Self {
+    pub fn with(self, other: Self, join: impl Fn(Word, Word) -> Word) -> Self {
         Self(std::array::from_fn(|word| join(self.0[word], other.0[word])))
     }
 }
@@ -32,14 +37,14 @@ pub(super) fn transpose(mut marks: [Marks; 8]) -> [Marks; 8] {
     macro_rules! swap {
         ($distance:literal, $mask:literal: $($low:literal),*) => {$(
             let (low, high) = (marks[$low], marks[$low + $distance]);
-            let mask = u32::from_le_bytes([$mask; 4]);
+            let mask: Word = bytemuck::must_cast([$mask; size_of::<Word>()]);
             marks[$low] = low.with(high, |low, high| low & mask | high << $distance & !mask);
             marks[$low + $distance] = low.with(high, |low, high| low >> $distance & mask | high & !mask);
         )*};
     }
-    swap!(1, 0x55: 0, 2, 4, 6);
-    swap!(2, 0x33: 0, 1, 4, 5);
-    swap!(4, 0x0f: 0, 1, 2, 3);
+    swap!(1, 0x55_u8: 0, 2, 4, 6);
+    swap!(2, 0x33_u8: 0, 1, 4, 5);
+    swap!(4, 0x0f_u8: 0, 1, 2, 3);
     marks
 }
 
