@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use hashbrown::HashTable;
 use rayon::prelude::*;
 
+use super::deal::deal;
 use crate::random::derive;
 
 /// Rows are dealt into buckets by hash, so that each bucket's table stays in cache.
@@ -14,7 +15,7 @@ const BUCKETS: usize = 1024;
 struct Dealt {
     hashes: Vec<u64>,
     rows: Vec<u16>,
-    ends: Vec<u16>,
+    ends: Vec<u32>,
     keys: Vec<AtomicU32>,
 }
 
@@ -22,18 +23,11 @@ fn bucket_of(hash: u64) -> usize {
     (hash >> 32) as usize % BUCKETS
 }
 
-fn deal(hashes: Vec<u64>) -> Dealt {
-    let mut ends = vec![0u16; BUCKETS];
-    hashes.iter().for_each(|&hash| ends[bucket_of(hash)] += 1);
-    ends.iter_mut().fold(0, |start, end| start + std::mem::replace(end, start));
-    let (mut sorted, mut rows) = (vec![0; hashes.len()], vec![0; hashes.len()]);
-    for (row, &hash) in hashes.iter().enumerate() {
-        let end = &mut ends[bucket_of(hash)];
-        (sorted[usize::from(*end)], rows[usize::from(*end)]) = (hash, row as u16);
-        *end += 1;
-    }
+fn by_bucket(hashes: Vec<u64>) -> Dealt {
+    let (in_order, mut rows) = (Vec::from_iter(0..hashes.len() as u16), vec![0; hashes.len()]);
+    let ends = deal(&in_order, &mut rows, BUCKETS, |&row| bucket_of(hashes[usize::from(row)]));
     Dealt {
-        hashes: sorted,
+        hashes: rows.iter().map(|&row| hashes[usize::from(row)]).collect(),
         rows,
         ends,
         keys: hashes.iter().map(|&hash| AtomicU32::new(hash as u32)).collect(),
@@ -43,12 +37,12 @@ fn deal(hashes: Vec<u64>) -> Dealt {
 /// Turns each block's row hashes into keys. Which of some identical rows gets which key is
 /// arbitrary, and nothing can tell.
 pub(super) fn number_rows(blocks: Vec<Vec<u64>>) -> Vec<Vec<u32>> {
-    let blocks: Vec<Dealt> = blocks.into_par_iter().map(deal).collect();
+    let blocks: Vec<Dealt> = blocks.into_par_iter().map(by_bucket).collect();
     (0..BUCKETS).into_par_iter().for_each_init(HashTable::<(u64, u64)>::new, |seen, bucket| {
         seen.clear();
         for Dealt { hashes, rows, ends, keys } in &blocks {
             for place in
-                usize::from(bucket.checked_sub(1).map_or(0, |previous| ends[previous]))..ends[bucket].into()
+                bucket.checked_sub(1).map_or(0, |previous| ends[previous] as usize)..ends[bucket] as usize
             {
                 let hash = hashes[place];
                 let entry = seen.entry(hash, |entry| entry.0 == hash, |entry| entry.0);

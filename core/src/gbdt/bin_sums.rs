@@ -87,6 +87,14 @@ impl BinSums {
         }
     }
 
+    /// The total of sums that have been added up.
+    pub fn last(&self) -> Sum {
+        match self.view() {
+            View::Packed(words) => Plane::split(words[words.len() - 1]),
+            View::Apart(sums) => sums[sums.len() - 1],
+        }
+    }
+
     pub fn append_to(&self, all: &mut Vec<Sum>) {
         match self.view() {
             View::Packed(words) => all.extend(words.iter().map(|&word| Plane::split(word))),

@@ -221,7 +221,7 @@ impl<'a> Grower<'a> {
                     sums.total()
                 });
             }
-            self.receive(growth, &orders, root_sum.get(), feature, fill);
+            self.receive(growth, &orders, feature, fill);
         };
         let cell_sink =
             |place: usize, cells| self.receive_cells(growth, &orders[place], root_sum.get(), cells);
@@ -306,14 +306,7 @@ impl<'a> Grower<'a> {
     }
 
     /// Takes one feature's histograms of the summed nodes, derives their siblings', and searches all.
-    fn receive(
-        &self,
-        growth: &Growth,
-        orders: &[Order],
-        root_sum: Option<&Sum>,
-        feature: usize,
-        fill: &Fill,
-    ) {
+    fn receive(&self, growth: &Growth, orders: &[Order], feature: usize, fill: &Fill) {
         let (kept, (own, rest, room)) = (&mut *lock(&self.kept[&feature]), &mut *self.buffers.own());
         let is_searched = |arrival: &Arrival| {
             arrival.features.len() == self.encoding.encoder.features.len()
@@ -329,12 +322,12 @@ impl<'a> Grower<'a> {
             let next_parent = orders.get(place + 1).and_then(|order| order.derived.as_ref()?.1.into());
             own.add_up(next_parent.and_then(|slot: usize| kept.get(slot)));
             if is_searched(summed) {
-                self.search(growth, summed, root_sum, feature, own, room);
+                self.search(growth, summed, feature, own, room);
             }
             if let Some((arrival, slot)) = derived {
                 rest.set_difference(&kept[*slot], own);
                 if is_searched(arrival) {
-                    self.search(growth, arrival, root_sum, feature, rest, room);
+                    self.search(growth, arrival, feature, rest, room);
                 }
                 arrival.keep_in.into_iter().for_each(|slot| kept[slot].set(rest.view()));
             }
@@ -394,17 +387,16 @@ impl<'a> Grower<'a> {
                 own.iter()
                     .for_each(|cell| histogram[(cell.cell as u32 - listed.first_cell) as usize] = cell.sum);
                 sums.add_up(None);
-                self.search(growth, arrival, Some(&total), listed.feature as usize, sums, room);
+                self.search(growth, arrival, listed.feature as usize, sums, room);
             }
         }
     }
 
-    /// `sums` have been added up. `total` is given unless the node's bud has it.
+    /// `sums` have been added up.
     fn search(
         &self,
         growth: &Growth,
         arrival: &Arrival,
-        total: Option<&Sum>,
         feature: usize,
         sums: &BinSums,
         (running, scratch): &mut Room,
@@ -412,9 +404,7 @@ impl<'a> Grower<'a> {
         let (judge, bud) = (&growth.judge, &growth.buds[arrival.node as usize]);
         let least_gain = f64::from_bits(arrival.least_gain.load(Ordering::Relaxed));
         let has_numbers = matches!(self.encoding.encoder.features[feature], Binning::Numbers(_));
-        if has_numbers
-            && !judge.may_gain(sums, judge.unsplit(*total.unwrap_or(&bud.sum), bud.bounds), least_gain)
-        {
+        if has_numbers && !judge.may_gain(sums, judge.unsplit(sums.last(), bud.bounds), least_gain) {
             return;
         }
         running.fill(sums);
