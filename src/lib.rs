@@ -65,6 +65,7 @@
 mod checkpoint;
 #[cfg(feature = "cluster")]
 pub mod cluster;
+mod corrections;
 mod dataset;
 mod error;
 mod estimator;

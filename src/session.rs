@@ -69,6 +69,8 @@ impl Extension {
     fn install(self, ctx: SessionContext) -> SessionContext {
         let ctx = bowyer_udfs::install(ctx, Arc::clone(&self.store) as _);
         ctx.state_ref().write().config_mut().set_extension(Arc::new(self));
+        let corrected = crate::corrections::install(ctx.state());
+        *ctx.state_ref().write() = corrected;
         crate::tables::enable(&ctx);
         ctx
     }

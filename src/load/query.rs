@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::local_parquet::{LARGE_ROW_GROUP, LocalParquet};
 use super::row_groups::limit_reads;
 use super::{Input, Reread, for_each_batch};
+use crate::corrections;
 use crate::threads::blocking;
 
 /// What readers may hold of any input.
@@ -56,7 +57,9 @@ impl Shape {
 
 impl Query {
     pub async fn plan(frame: DataFrame) -> Result<Self> {
-        let (mut state, logical) = frame.into_parts();
+        let (state, logical) = frame.into_parts();
+        // An estimator also takes the DataFrames of plain sessions.
+        let mut state = corrections::install(state);
         // Listings are cached without expiry, and a model must see the files that are there now.
         if let Some(listings) = state.runtime_env().cache_manager.get_list_files_cache() {
             listings.clear();

@@ -2,6 +2,7 @@
 
 mod execute;
 mod formats;
+mod nesting;
 mod options;
 mod parse;
 mod plan;

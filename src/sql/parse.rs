@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::nesting::check_nesting;
 use super::options::parse_options;
 use super::{Format, IfExists, Kind, Origin, Statement};
 use crate::Result;
@@ -29,6 +30,7 @@ impl Statement {
             .with_dialect(dialect.as_ref())
             .with_recursion_limit(options.recursion_limit.get())
             .build()?;
+        check_nesting(&datafusion.parser)?;
 
         let mut statements = Vec::new();
         loop {

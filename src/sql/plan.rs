@@ -10,15 +10,16 @@ use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 
 use crate::store::ModelStore;
-use crate::{Error, tables};
+use crate::{Error, corrections, tables};
 
 /// The plan of `statement`, tied to the current version of each model. `named` are those in its text.
 pub(super) async fn plan(
     ctx: &SessionContext,
     store: &ModelStore,
-    statement: Statement,
+    mut statement: Statement,
     named: &BTreeSet<String>,
 ) -> Result<LogicalPlan> {
+    corrections::check_syntax(ctx, &mut statement)?;
     let mut versions = HashMap::new();
     for name in named {
         match store.get_for_planning(name).await {

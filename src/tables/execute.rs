@@ -13,7 +13,7 @@ use datafusion::physical_plan::collect;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
-    ObjectName, ObjectNamePart, Select, SelectFlavor, SelectItem, Value, VisitMut, VisitorMut,
+    ObjectName, ObjectNamePart, Value, VisitMut, VisitorMut,
 };
 use object_store::ObjectStore;
 use url::Url;
@@ -65,15 +65,6 @@ impl VisitorMut for Queries<'_> {
 
     fn pre_visit_relation(&mut self, name: &mut ObjectName) -> ControlFlow<()> {
         mark_as_path(self.0, name);
-        ControlFlow::Continue(())
-    }
-
-    /// DataFusion takes a lone `FROM t` for rows without columns, and `COPY` would write those.
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        if select.flavor == SelectFlavor::FromFirstNoSelect {
-            select.flavor = SelectFlavor::Standard;
-            select.projection = vec![SelectItem::Wildcard(Default::default())];
-        }
         ControlFlow::Continue(())
     }
 }

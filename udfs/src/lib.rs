@@ -20,6 +20,7 @@
 //! # }
 //! ```
 
+mod corrections;
 mod metrics;
 mod model_ext;
 mod model_tables;
@@ -33,6 +34,7 @@ use datafusion::error::DataFusionError;
 use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 use datafusion::prelude::SessionContext;
 
+pub use corrections::{escapes_bounds, protect_values};
 pub use metrics::metric_functions;
 pub use model_ext::ModelExt;
 use predict::{BindModels, NameFeatures, UnboundPredict};
@@ -43,6 +45,7 @@ pub use registry::{ModelRegistry, ModelSource, match_model_name};
 pub fn install(ctx: SessionContext, models: Arc<dyn ModelSource>) -> SessionContext {
     let session_id = ctx.session_id();
     let mut state = ctx.into_state_builder().with_session_id(session_id);
+    protect_values(&mut state);
     let rules = &mut state.analyzer().get_or_insert_default().rules;
     rules.retain(|rule| rule.name() != BindModels.name());
     // Type coercion must see the bound calls.

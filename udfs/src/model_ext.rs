@@ -2,10 +2,12 @@
 
 use bowyer_core::{Model, Output};
 use datafusion::common::Result;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{Expr, ScalarUDF};
 use datafusion::prelude::DataFrame;
 
 use crate::predict::{Scope, UnboundPredict, bind};
+use crate::protect_values;
 
 /// Uses a [`Model`] in DataFusion.
 pub trait ModelExt {
@@ -38,6 +40,10 @@ impl ModelExt for Model {
                 columns.push(bind("transform", self, output, &[], &scope)?.alias(name));
             }
         }
-        frame.select(columns)
+        let (state, plan) = frame.select(columns)?.into_parts();
+        let session_id = state.session_id().to_owned();
+        let mut state = SessionStateBuilder::new_from_existing(state).with_session_id(session_id);
+        protect_values(&mut state);
+        Ok(DataFrame::new(state.build(), plan))
     }
 }
