@@ -88,7 +88,7 @@ pub use error::{Error, Result};
 pub use estimator::Estimator;
 pub use fm::{Factors, Fm};
 pub use gbdt::{Gbdt, Trees};
-pub use session::{BowyerContext, Config};
+pub use session::{BowyerContext, Config, report_unseen};
 pub use sql::Statement;
 
 /// The manual's Rust examples, as tests.

@@ -74,6 +74,14 @@ impl Extension {
     }
 }
 
+/// Gives the session's [`progress`](Config::progress) callback a hint for each column in which its
+/// predictions and evaluations have met many unseen categories since the last call.
+pub fn report_unseen(ctx: &SessionContext) {
+    if let Ok(Extension { store, progress: Some(progress) }) = Extension::of(ctx).as_deref() {
+        store.take_unseen_hints().into_iter().for_each(|hint| progress(&Progress::Hint(hint)));
+    }
+}
+
 /// Model statements and functions for a [`SessionContext`].
 #[async_trait]
 pub trait BowyerContext {
@@ -111,6 +119,7 @@ impl BowyerContext for SessionContext {
             Some(location) => ModelStore::open(&self.runtime_env(), location)?,
             None => ModelStore::in_memory(),
         };
+        let store = store.counting_unseen(config.progress.is_some());
         #[cfg(feature = "cluster")]
         if let Some(cluster) = config.cluster {
             let hooks = bowyer_core::Hooks { progress: config.progress.clone(), ..Default::default() };

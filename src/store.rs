@@ -41,6 +41,8 @@ pub(crate) struct ModelStore {
     /// As the user wrote it, for messages.
     location: String,
     cache: Arc<Mutex<HashMap<String, Cached>>>,
+    /// Whether its models count the categories that they do not know.
+    counts_unseen: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -66,7 +68,27 @@ impl ModelStore {
     }
 
     fn new(files: Arc<dyn ObjectStore>, folder: Path, location: &str) -> Self {
-        Self { files, folder, location: location.trim_end_matches('/').to_owned(), cache: Arc::default() }
+        Self {
+            files,
+            folder,
+            location: location.trim_end_matches('/').to_owned(),
+            cache: Arc::default(),
+            counts_unseen: false,
+        }
+    }
+
+    pub fn counting_unseen(self, counts_unseen: bool) -> Self {
+        Self { counts_unseen, ..self }
+    }
+
+    /// A hint for each column in which a model has met many unseen values since the last call.
+    pub fn take_unseen_hints(&self) -> Vec<String> {
+        let mut hints = Vec::new();
+        for (name, Cached { model, .. }) in self.cache().iter() {
+            hints.extend(model.take_unseen_hints().iter().map(|hint| format!("model '{name}': {hint}")));
+        }
+        hints.sort();
+        hints
     }
 
     /// The model called `name`: exactly, or else the only one that differs just in case.
@@ -100,11 +122,7 @@ impl ModelStore {
             Ok((file.meta.e_tag.clone(), load(file, location, Model::from_bytes).await))
         });
         match (load.await, cached) {
-            (Ok((e_tag, model)), _) => {
-                let model = model?;
-                self.cache().insert(name.to_owned(), Cached { model: model.clone(), e_tag, checked: None });
-                Ok(Some(model))
-            }
+            (Ok((e_tag, model)), _) => Ok(Some(self.remember(name, model?, e_tag))),
             (Err(NotModified { .. }), Some(cached)) => Ok(Some(cached.model)),
             (Err(NotFound { .. }), _) => {
                 self.cache().remove(name);
@@ -112,6 +130,12 @@ impl ModelStore {
             }
             (Err(cause), _) => Err(storage_error(&self.location_of(name))(cause)),
         }
+    }
+
+    fn remember(&self, name: &str, model: Model, e_tag: Option<String>) -> Model {
+        let model = if self.counts_unseen { model.counting_unseen() } else { model };
+        self.cache().insert(name.to_owned(), Cached { model: model.clone(), e_tag, checked: None });
+        model
     }
 
     pub async fn contains(&self, name: &str) -> Result<bool> {
@@ -139,7 +163,7 @@ impl ModelStore {
         {
             Ok(written) => {
                 self.expire();
-                self.cache().insert(name.to_owned(), Cached { model, e_tag: written.e_tag, checked: None });
+                self.remember(name, model, written.e_tag);
                 Ok(())
             }
             Err(AlreadyExists { .. }) => Err(Error::ModelExists { name: name.to_owned() }),

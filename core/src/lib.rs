@@ -48,7 +48,7 @@ mod survey;
 mod sync;
 
 pub use dataset::{Dataset, DatasetBuilder};
-pub use encode::Input;
+pub use encode::{Input, MARKERS};
 pub use error::{Error, Result};
 pub use hooks::{Checkpoints, Custom, Hooks, Progress, ProgressCallback, RowFunction};
 pub use kernels::VectorPath;

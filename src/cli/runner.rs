@@ -56,11 +56,17 @@ impl Runner {
     pub fn run(&self, statements: Vec<Statement>) -> Result<(), Failure> {
         let script = async {
             for statement in statements {
+                // Drops the counts of a statement that failed, since nothing is being shown.
+                bowyer::report_unseen(&self.ctx);
                 let result = {
                     let _showing = self.reporter.begin();
                     self.ctx.ml_execute(statement).await?
                 };
                 output::print(result.execute_stream().await?, self.format).await?;
+                {
+                    let _showing = self.reporter.begin();
+                    bowyer::report_unseen(&self.ctx);
+                }
                 // Lets Ctrl-C in between statements that never wait.
                 tokio::task::yield_now().await;
             }

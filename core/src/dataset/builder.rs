@@ -136,6 +136,9 @@ impl DatasetBuilder {
             if let Kind::Sparse { .. } = input.kind {
                 let entries = Entries::read(input.name(), &column)?;
                 hashes.add_entries(number, &entries);
+                // Only rows for validation can have unknown keys.
+                let entries =
+                    if roles.validation.is_some() { encoder.respell(number, entries) } else { entries };
                 match for_factors {
                     true => sparse.push(entries),
                     false => self.write_entries(number, features, &entries, &places),
@@ -158,7 +161,7 @@ impl DatasetBuilder {
             }
         }
         if for_factors {
-            let ids = Arc::new(encoder.ids(&dense, &sparse, batch.num_rows()));
+            let ids = Arc::new(encoder.ids(&dense, &sparse, batch.num_rows(), None));
             places.iter().for_each(|place| place.write_ids(&ids));
         }
 

@@ -18,6 +18,8 @@ pub(crate) struct Categories {
     pub codes: Vec<u32>,
     /// Each is used by some row. One may stand more than once.
     values: BinaryViewArray,
+    /// Whether an unknown value is the one known value that it is another spelling of.
+    pub any_spelling: bool,
 }
 
 impl Categories {
@@ -27,6 +29,11 @@ impl Categories {
             value_type(data_type),
             Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView | FixedSizeBinary(_)
         )
+    }
+
+    /// Text, as opposed to bytes.
+    pub fn is_string(data_type: &DataType) -> bool {
+        matches!(value_type(data_type), DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
     }
 
     pub fn read(array: &ArrayRef) -> Result<Self> {
@@ -47,7 +54,7 @@ impl Categories {
             }
         };
         let values = to_views(&take(&array, &UInt32Array::from(firsts), None)?)?;
-        Ok(Self { codes, values: values.as_binary_view().clone() })
+        Ok(Self { codes, values: values.as_binary_view().clone(), any_spelling: false })
     }
 
     pub fn of_numbers(numbers: &Numbers) -> Self {
@@ -58,7 +65,12 @@ impl Categories {
         Self {
             codes,
             values: BinaryViewArray::from_iter_values(firsts.iter().map(|&row| numbers.text(row as usize))),
+            any_spelling: false,
         }
+    }
+
+    pub fn with_any_spelling(self, any_spelling: bool) -> Self {
+        Self { any_spelling, ..self }
     }
 
     pub fn values(&self) -> impl Iterator<Item = &[u8]> {

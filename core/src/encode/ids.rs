@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use arrow::array::ArrayRef;
 
-use super::{Binning, Cells, Encoder, Entries, Kind};
+use super::{Binning, Cells, Encoder, Entries, Kind, Unseen, Vocabulary};
 use crate::Result;
 
 /// The most ids in one model.
@@ -95,19 +95,21 @@ impl Encoder {
     }
 
     /// The ids of `columns`, which stand in the order of the inputs.
-    pub fn read_ids(&self, columns: &[ArrayRef]) -> Result<IdRows> {
+    pub fn read_ids(&self, columns: &[ArrayRef], unseen: Option<&Unseen>) -> Result<IdRows> {
         let (mut cells, mut sparse) = (Vec::new(), Vec::new());
-        for (input, column) in self.inputs.iter().zip(columns) {
+        for (number, (input, column)) in self.inputs.iter().zip(columns).enumerate() {
             match input.kind {
-                Kind::Sparse { .. } => sparse.push(Entries::read(input.name(), column)?),
+                Kind::Sparse { .. } => {
+                    sparse.push(self.respell(number, Entries::read(input.name(), column)?))
+                }
                 _ => cells.extend(input.read_all(column)?),
             }
         }
-        Ok(self.ids(&cells, &sparse, columns[0].len()))
+        Ok(self.ids(&cells, &sparse, columns[0].len(), unseen))
     }
 
     /// `cells` go by dense feature, and `sparse` by sparse column.
-    pub fn ids(&self, cells: &[Cells], sparse: &[Entries], rows: usize) -> IdRows {
+    pub fn ids(&self, cells: &[Cells], sparse: &[Entries], rows: usize, unseen: Option<&Unseen>) -> IdRows {
         let (width, mut first) = (cells.len(), 0);
         let (mut ids, mut bins) = (vec![0; rows * width], vec![0; rows]);
         for (feature, (binning, cells)) in self.features.iter().zip(cells).enumerate() {
@@ -115,6 +117,12 @@ impl Encoder {
             if let (Binning::Categories(vocabulary), Cells::Categories(categories)) = (binning, cells) {
                 let table = vocabulary.bins_by_code(categories);
                 column.zip(&categories.codes).for_each(|(id, &code)| *id = first + table[code as usize]);
+                if let Some(unseen) = unseen {
+                    let (codes, other) = (&categories.codes, Vocabulary::OTHER.into());
+                    let unknown = || codes.iter().filter(|&&code| table[code as usize] == other).count();
+                    let values = codes.iter().filter(|&&code| code != 0).count();
+                    unseen.add(feature, if table.contains(&other) { unknown() } else { 0 }, values);
+                }
             } else {
                 binning.write_bins(cells, &mut bins);
                 column.zip(&bins).for_each(|(id, &bin)| *id = first + u32::from(bin));
@@ -124,15 +132,28 @@ impl Encoder {
         if sparse.is_empty() {
             return IdRows { ids, values: Vec::new(), ends: (1..=rows).map(|row| row * width).collect() };
         }
-        self.with_sparse(&ids, first, sparse, rows)
+        self.with_sparse(&ids, first, sparse, rows, unseen)
     }
 
     /// Unknown keys, zeros and missing values are left out.
-    fn with_sparse(&self, dense: &[u32], mut first: u32, sparse: &[Entries], rows: usize) -> IdRows {
+    fn with_sparse(
+        &self,
+        dense: &[u32],
+        mut first: u32,
+        sparse: &[Entries],
+        rows: usize,
+        unseen: Option<&Unseen>,
+    ) -> IdRows {
         let mut columns = Vec::new();
         for (keys, entries) in self.keys.values().zip(sparse) {
             // A pass of its own lets many look-ups wait for memory at once.
             let positions = Vec::from_iter(entries.all.iter().map(|entry| keys.find(entry.key)));
+            if let Some(unseen) = unseen {
+                // Training keeps no key for a zero or a missing value.
+                let values = entries.all.iter().zip(&positions).filter(|(entry, _)| entry.value.abs() > 0.0);
+                let unknown = values.clone().filter(|(_, position)| position.is_none()).count();
+                unseen.add(self.features.len() + columns.len(), unknown, values.count());
+            }
             let present = entries.all.iter().zip(positions).filter(|(entry, _)| entry.value.abs() > 0.0);
             let found = present.filter_map(move |(entry, position)| {
                 let (position, value) = (position?, entry.value as f32);

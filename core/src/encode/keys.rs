@@ -3,7 +3,8 @@
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Categories, Vocabulary};
+use super::spellings::Match;
+use super::{Categories, Entries, Entry, Vocabulary};
 use crate::kernels::roomy_filled;
 use crate::shards::Packed;
 
@@ -55,6 +56,37 @@ impl Keys {
             }
         };
         position.map(|&position| position as usize)
+    }
+
+    /// Replaces each unknown key by the one known key that it is another spelling of. Of several
+    /// spellings in one row, the known one counts, or else the first in byte order.
+    pub fn respell(&self, entries: &mut Entries) {
+        let (KeyList::Strings(known), Some(names)) = (&self.list, &entries.names) else { return };
+        let mut buffer = Vec::new();
+        let new_keys = names.table(None, |name| {
+            let position = known.other_spellings(name, &mut buffer).position()?;
+            (known.value(position) != name && known.find(name).is_none()).then(|| self.key(position))
+        });
+        if new_keys.iter().all(Option::is_none) {
+            return;
+        }
+        let new_key = |entry: &Entry| new_keys[entry.code as usize];
+        entries.all.iter_mut().for_each(|entry| entry.key = new_key(entry).unwrap_or(entry.key));
+        for row in entries.all.chunk_by_mut(|a, b| a.row == b.row) {
+            row.sort_unstable_by_key(|entry| (entry.key, new_key(entry).map(|_| names.value(entry.code))));
+        }
+        entries.all.dedup_by_key(|entry| (entry.row, entry.key));
+    }
+
+    /// Extends `marked`, which goes by position, to the other spellings of its keys.
+    pub fn mark_other_spellings(&self, marked: &mut [bool]) {
+        let KeyList::Strings(keys) = &self.list else { return };
+        let chosen =
+            Vocabulary::from_iter((0..marked.len()).filter(|&at| marked[at]).map(|at| keys.value(at)));
+        let mut buffer = Vec::new();
+        for (is_marked, key) in marked.iter_mut().zip(keys.values()) {
+            *is_marked |= chosen.other_spellings(key, &mut buffer) != Match::None;
+        }
     }
 
     /// The key at `position`, as an [`Entry`](super::Entry) has it.

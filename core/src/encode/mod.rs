@@ -8,10 +8,15 @@ mod cuts;
 mod ids;
 mod input;
 mod keys;
+mod literal;
 mod margins;
 mod numbers;
+mod retype;
 mod sparse;
+mod spellings;
 mod target;
+mod times;
+mod unseen;
 mod vectors;
 mod vocabulary;
 
@@ -27,10 +32,13 @@ pub(crate) use ids::{Field, IdRows, MAX_IDS};
 pub use input::Input;
 pub(crate) use input::{Cells, Kind};
 pub(crate) use keys::{KeyList, Keys};
+pub use literal::MARKERS;
 pub(crate) use margins::{margin_columns, margin_kind, read_margins};
 pub(crate) use numbers::{Family, MISSING, NumberType, Numbers, digest_value, float_digest};
 pub(crate) use sparse::{Entries, Entry, KeyKind, MAX_KEYS};
 pub(crate) use target::{Classes, MAX_CLASSES, MAX_LABEL, MAX_WEIGHT, Target};
+pub(crate) use times::TimeKind;
+pub(crate) use unseen::{Unseen, UnseenCounts};
 pub(crate) use vocabulary::Vocabulary;
 
 use crate::Result;
@@ -98,6 +106,25 @@ impl Encoder {
             let Binning::Numbers(cuts) = &self.features[feature] else { return None };
             Some((feature, entry.row as usize, cuts.bin_of(entry.value)))
         })
+    }
+
+    /// Gives the entries of a sparse input the known spellings of their keys.
+    pub fn respell(&self, input: usize, mut entries: Entries) -> Entries {
+        if self.inputs[input].any_spelling {
+            self.keys[&input].respell(&mut entries);
+        }
+        entries
+    }
+
+    /// Marks the keys that are other spellings of `used` ones. A model that forgot them would take
+    /// them for those.
+    pub fn with_other_spellings(&self, mut used: Vec<bool>) -> Vec<bool> {
+        for (number, _, features) in self.spans().filter(|(_, input, _)| input.any_spelling) {
+            if let Some(keys) = self.keys.get(&number) {
+                keys.mark_other_spellings(&mut used[features]);
+            }
+        }
+        used
     }
 
     /// For each feature of a sparse input, the bin of a row that lacks it.

@@ -17,7 +17,7 @@ use crate::random::derive;
 pub(crate) const MISSING: i64 = i64::MIN;
 
 /// Types whose values can be compared with each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Family {
     Number,
     Instant,

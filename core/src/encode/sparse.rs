@@ -54,14 +54,14 @@ pub(crate) struct Entry {
     pub value: f64,
     pub row: u32,
     /// A string key's code among the batch's.
-    code: u32,
+    pub(super) code: u32,
 }
 
 /// A sparse column's entries in one batch, by row. No key stands twice in a row.
 #[derive(Default)]
 pub(crate) struct Entries {
     pub all: Vec<Entry>,
-    names: Option<Categories>,
+    pub(super) names: Option<Categories>,
 }
 
 impl Entries {

@@ -8,7 +8,8 @@ use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::numbers::value_type;
-use super::{Categories, NumberType, Numbers, Vocabulary};
+use super::retype::Retyping;
+use super::{Categories, Family, NumberType, Numbers, Vocabulary};
 use crate::Result;
 use crate::error::refuse;
 use crate::names::quoted;
@@ -45,6 +46,14 @@ impl Classes {
 
     pub fn len(&self) -> usize {
         self.names.len()
+    }
+
+    fn are_strings(&self) -> bool {
+        self.data_type.contains("Utf8")
+    }
+
+    fn are_numbers(&self) -> bool {
+        !self.are_strings() && !self.data_type.contains("Binary")
     }
 
     /// The class as users would write it.
@@ -94,7 +103,23 @@ impl Target {
     }
 
     pub fn can_be_weight(data_type: &DataType) -> bool {
-        NumberType::of(data_type).is_some_and(|number| number.family == super::numbers::Family::Number)
+        NumberType::of(data_type).is_some_and(|number| number.family == Family::Number)
+    }
+
+    /// A column of labels in the type that they had in training, if a file gave it another.
+    pub fn retype_labels(&self, array: &ArrayRef) -> Result<ArrayRef> {
+        let retyping = match self.classes.as_ref().filter(|classes| !classes.are_numbers()) {
+            Some(classes) => Retyping::to_strings(array.data_type(), &classes.names, true),
+            None => Retyping::to_numbers(array.data_type(), Family::Number, None),
+        };
+        retyping.map_or(Ok(array.clone()), |retyping| retyping.apply("label", &self.label, array))
+    }
+
+    /// The same for weights.
+    pub fn retype_weights(&self, array: &ArrayRef) -> Result<ArrayRef> {
+        let name = self.weight.as_deref().unwrap_or_default();
+        let retyping = Retyping::to_numbers(array.data_type(), Family::Number, None);
+        retyping.map_or(Ok(array.clone()), |retyping| retyping.apply("weight", name, array))
     }
 
     /// Each row's class number, or its value less the center.
@@ -110,21 +135,21 @@ impl Target {
             }
             return Ok(values.iter().map(|value| (value - self.center) as f32).collect());
         };
-        let categories = Categories::read(array)?;
+        let categories = Categories::read(array)?.with_any_spelling(classes.are_strings());
         if categories.codes.contains(&0) {
             refuse!(
                 Data,
                 "the label {name} is NULL or NaN in some rows; drop them with WHERE {name} IS NOT NULL"
             );
         }
-        if let Some(unknown) = categories.values().find(|value| classes.names.find(value).is_none()) {
-            refuse!(
-                Data,
-                "the label {name} has the value '{}', which was no class in training",
-                String::from_utf8_lossy(unknown)
-            );
+        let mut table = vec![0];
+        for (value, class) in categories.values().zip(classes.names.find_all(&categories)) {
+            let Some(class) = class else {
+                let value = String::from_utf8_lossy(value);
+                refuse!(Data, "the label {name} has the value '{value}', which was no class in training");
+            };
+            table.push(class);
         }
-        let table = categories.table(0, |value| classes.names.find(value).unwrap_or(0));
         Ok(categories.codes.iter().map(|&code| table[code as usize] as f32).collect())
     }
 

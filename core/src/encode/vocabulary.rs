@@ -1,11 +1,15 @@
 //! The values of a category feature or a label that have a number of their own.
 
+use std::sync::OnceLock;
+
 use hashbrown::HashTable;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_bytes::{ByteBuf, Bytes};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Categories;
+use super::retype::Literals;
+use super::spellings::{Match, Spellings};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "Vec<ByteBuf>")]
@@ -14,6 +18,9 @@ pub(crate) struct Vocabulary {
     /// Where each value ends in `bytes`.
     ends: Vec<usize>,
     positions: HashTable<u32>,
+    /// These two are made when first needed, once all values are in.
+    spellings: OnceLock<Spellings>,
+    literals: OnceLock<Literals>,
 }
 
 impl Vocabulary {
@@ -42,10 +49,28 @@ impl Vocabulary {
         self.positions.find(xxh3_64(value), |&at| self.value(at as usize) == value).map(|&at| at as usize)
     }
 
+    /// The known values that differ from an unknown one only by case, outer spaces or Unicode form.
+    pub fn other_spellings(&self, value: &[u8], buffer: &mut Vec<u8>) -> Match {
+        self.spellings.get_or_init(|| Spellings::of(self)).find(self, value, buffer)
+    }
+
+    pub(super) fn literals(&self) -> &Literals {
+        self.literals.get_or_init(|| Literals::of(self))
+    }
+
+    /// The position of each of the values of `categories`.
+    pub fn find_all(&self, categories: &Categories) -> impl Iterator<Item = Option<usize>> {
+        let mut buffer = Vec::new();
+        categories.values().map(move |value| match self.find(value) {
+            None if categories.any_spelling => self.other_spellings(value, &mut buffer).position(),
+            found => found,
+        })
+    }
+
     /// The value's position, which is the next free one if it is new.
     pub fn insert(&mut self, value: &[u8]) -> usize {
         self.find(value).unwrap_or_else(|| {
-            let Self { bytes, ends, positions } = self;
+            let Self { bytes, ends, positions, .. } = self;
             bytes.extend_from_slice(value);
             ends.push(bytes.len());
             let rehash = |&at: &u32| xxh3_64(value_at(bytes, ends, at as usize));
@@ -68,8 +93,8 @@ impl Vocabulary {
 
     /// The bin of each of the codes of `categories`.
     pub fn bins_by_code(&self, categories: &Categories) -> Vec<u32> {
-        categories
-            .table(0, |value| self.find(value).map_or(Self::OTHER.into(), |position| position as u32 + 2))
+        let bin = |found: Option<usize>| found.map_or(Self::OTHER.into(), |position| position as u32 + 2);
+        std::iter::once(0).chain(self.find_all(categories).map(bin)).collect()
     }
 
     pub fn write_bins(&self, categories: &Categories, bins: &mut [u16]) {

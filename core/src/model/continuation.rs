@@ -114,7 +114,7 @@ fn moved_categories(bins: &[u16], from: &Vocabulary, to: &Vocabulary) -> Vec<u16
 impl Forest {
     /// Drops the sparse features that no tree tests, and returns the encoder of the rest.
     pub fn drop_unused_keys(&mut self, encoder: &Encoder) -> Encoder {
-        let used = self.used_features(encoder);
+        let used = encoder.with_other_spellings(self.used_features(encoder));
         let mut narrow =
             Encoder { inputs: encoder.inputs.clone(), keys: Default::default(), features: Vec::new() };
         let mut moved = vec![0; encoder.features.len()];

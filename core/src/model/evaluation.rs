@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::Model;
 use super::tables::table;
 use crate::Result;
-use crate::encode::Target;
+use crate::encode::{Categories, Target, Unseen, UnseenCounts};
 use crate::error::refuse;
 use crate::kernels::math::ordinal;
 use crate::metric::{LabelSums, Metric, Ranking, Resolution, Tally};
@@ -36,21 +36,22 @@ pub struct EvaluationSums {
     tallies: Vec<Tally>,
     /// For metrics by group: each row's group, label, score and weight.
     grouped: Vec<(u64, f32, f32, f32)>,
+    unseen: UnseenCounts,
 }
 
 impl Model {
     /// Starts measuring the model's `eval_metric`, and the usual ones for its task, on batches of
-    /// `schema`. Rows are weighted if they have the column that weighted them in training.
+    /// `schema`. They need the label, and the weight if the model was trained with one.
     pub fn evaluation(&self, schema: &Schema) -> Result<Evaluation> {
         let target = &self.contents().target;
         let inputs = self.find_inputs(schema)?;
-        self.inputs()
-            .iter()
-            .zip(&inputs)
-            .try_for_each(|(input, &at)| input.check(schema.field(at).data_type()))?;
+        self.check_types(inputs.iter().map(|&at| schema.field(at).data_type()))?;
         let label = require_column(schema, &target.label, "label")?;
-        let weight = target.weight.as_ref().map(|name| find_column(schema, name)).transpose()?.flatten();
-        let is_numeric = |position: usize| Target::can_be_weight(schema.field(position).data_type());
+        let weight = target.weight.as_ref().map(|name| require_weight(schema, name)).transpose()?;
+        let is_numeric = |position: usize| {
+            let data_type = schema.field(position).data_type();
+            Target::can_be_weight(data_type) || Categories::is_string(data_type)
+        };
         let label_fits = is_numeric(label)
             || target.classes.is_some() && Target::can_be_label(schema.field(label).data_type());
         if let Some(unfit) = weight.filter(|&weight| !is_numeric(weight)).or((!label_fits).then_some(label)) {
@@ -72,8 +73,22 @@ impl Model {
         let group = target.group.as_deref().unwrap_or("qid");
         let group = needs_groups.then(|| require_column(schema, group, "group")).transpose()?;
         let sums = Mutex::new(EvaluationSums::new(target, &metrics));
-        Ok(Evaluation { model: self.clone(), metrics, inputs, label, weight, group, sums })
+        // On a worker, the counts go back with the sums.
+        let model = if self.unseen().is_some() { self.clone() } else { self.clone().counting_unseen() };
+        Ok(Evaluation { model, metrics, inputs, label, weight, group, sums })
     }
+}
+
+fn require_weight(schema: &Schema, name: &str) -> Result<usize> {
+    let Some(position) = find_column(schema, name)? else {
+        let name = quoted(name);
+        refuse!(
+            Column,
+            "the model was trained with the weight {name}, which is not in the input: add it, or 1 AS {name} to \
+             weigh all rows alike"
+        );
+    };
+    Ok(position)
 }
 
 fn groups_of(column: &ArrayRef, name: &str) -> Result<Vec<u64>> {
@@ -105,6 +120,7 @@ impl EvaluationSums {
             labels: LabelSums::new(target.class_count()),
             tallies: vec![Tally::default(); metrics.len()],
             grouped: Vec::new(),
+            unseen: UnseenCounts::default(),
         }
     }
 }
@@ -117,12 +133,13 @@ impl Evaluation {
         let step = self.model.slice_rows();
         for start in (0..batch.num_rows()).step_by(step) {
             let batch = batch.slice(start, step.min(batch.num_rows() - start));
-            let scores =
-                self.model.scores(&Vec::from_iter(self.inputs.iter().map(|&at| batch.column(at).clone())))?;
-            let labels = contents.target.labels(batch.column(self.label))?;
-            let weights = self
-                .weight
-                .map_or(Ok(vec![1.0; labels.len()]), |at| contents.target.weights(batch.column(at)))?;
+            let columns = Vec::from_iter(self.inputs.iter().map(|&at| batch.column(at).clone()));
+            let scores = self.model.scores(&contents.encoder.retype(&columns)?)?;
+            let labels = contents.target.labels(&contents.target.retype_labels(batch.column(self.label))?)?;
+            let weights = match self.weight {
+                Some(at) => contents.target.weights(&contents.target.retype_weights(batch.column(at))?)?,
+                None => vec![1.0; labels.len()],
+            };
             self.check_domains(&labels)?;
             if let Some(position) = self.group {
                 let rows = groups_of(batch.column(position), batch.schema_ref().field(position).name())?
@@ -161,11 +178,13 @@ impl Evaluation {
 
     /// The state so far.
     pub fn into_sums(self) -> EvaluationSums {
-        unwrap_lock(self.sums)
+        let unseen = self.model.unseen().map(Unseen::take).unwrap_or_default();
+        EvaluationSums { unseen, ..unwrap_lock(self.sums) }
     }
 
     /// Takes in the state of an evaluation of the same model on other rows.
     pub fn merge(&self, other: &EvaluationSums) {
+        self.model.unseen().inspect(|unseen| unseen.merge(&other.unseen));
         let mut sums = lock(&self.sums);
         sums.labels.merge(&other.labels);
         sums.grouped.extend(&other.grouped);

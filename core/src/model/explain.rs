@@ -55,7 +55,7 @@ impl Model {
         let offsets = even_offsets(trees.len(), rows)?;
         let (mut nodes, leaf_nodes) = (vec![0; rows * trees.len()], scorer.leaf_nodes(self.forest()));
         if rows > 0 {
-            scorer.find_leaves(&self.contents().encoder, arrays, |tree, rows, found| {
+            scorer.find_leaves(&self.contents().encoder, arrays, self.unseen(), |tree, rows, found| {
                 let (nodes, leaf_nodes) = (&mut nodes[tree..], &leaf_nodes[tree][..]);
                 found.for_each(0, &offsets[rows], |leaf, &start| nodes[start as usize] = leaf_nodes[leaf]);
             })?;
@@ -72,7 +72,8 @@ impl Model {
         }
         let encoder = &self.contents().encoder;
         let margins = encoder.margins(arrays)?;
-        self.scorer().with_bins(encoder, arrays, |bins| self.explain(bins, arrays[0].len(), margins))?
+        self.scorer()
+            .with_bins(encoder, arrays, self.unseen(), |bins| self.explain(bins, arrays[0].len(), margins))?
     }
 
     fn explain(&self, bins: &[&Bins], rows: usize, margins: Option<Vec<f32>>) -> Result<ArrayRef> {

@@ -15,11 +15,12 @@ mod shapley;
 mod slices;
 mod tables;
 mod tree;
+mod unseen;
 
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch, StructArray};
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Schema};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +33,7 @@ pub use peers::XgboostSyntax;
 use scorer::Scorer;
 pub(crate) use tree::{Node, Rule, Split, Tree};
 
-use crate::encode::{Encoder, Target};
+use crate::encode::{Encoder, Target, Unseen};
 use crate::error::refuse;
 use crate::kernels::STRIP;
 use crate::names::{find_column, require_column};
@@ -48,6 +49,7 @@ pub struct Model {
     shared: Arc<Shared>,
     /// Not saved, so that equal models make equal files.
     seconds: Option<f64>,
+    unseen: Option<Arc<Unseen>>,
 }
 
 struct Shared {
@@ -105,7 +107,7 @@ impl Model {
             baseline: OnceLock::new(),
             fingerprint: OnceLock::new(),
         };
-        Ok(Self { shared: Arc::new(shared), seconds: None })
+        Ok(Self { shared: Arc::new(shared), seconds: None, unseen: None })
     }
 
     pub(crate) fn contents(&self) -> &Contents {
@@ -187,15 +189,23 @@ impl Model {
         {
             refuse!(Column, "the model needs {} columns of one length", self.inputs().len());
         }
-        self.inputs().iter().zip(columns).try_for_each(|(input, column)| input.check(column.data_type()))?;
-        self.predict_in_slices(output, columns)
+        self.predict_in_slices(output, &self.contents().encoder.retype(columns)?)
+    }
+
+    /// Fails unless prediction takes columns of these types, in the order of [`inputs`](Self::inputs).
+    pub fn check_types<'a>(&self, types: impl IntoIterator<Item = &'a DataType>) -> Result<()> {
+        self.contents().encoder.check_types(types)
     }
 
     pub(crate) fn find_inputs(&self, schema: &Schema) -> Result<Vec<usize>> {
         let find = |(position, input): (usize, &Input)| match schema.fields().get(position) {
             // The usual case, which spares a wide model a search per feature.
             Some(field) if field.name() == input.name() => Ok(position),
-            _ => require_column(schema, input.name(), "feature"),
+            _ => require_column(
+                schema,
+                input.name(),
+                if input.kind.is_margin() { "base_margin" } else { "feature" },
+            ),
         };
         self.inputs().iter().enumerate().map(find).collect()
     }
@@ -214,10 +224,15 @@ impl Model {
         if let Some(machine) = self.machine() {
             let (encoder, mut scores) = (&self.contents().encoder, Vec::new());
             let margins = encoder.margins(columns)?.unwrap_or_default();
-            machine.scores(&encoder.read_ids(columns)?, &margins, &mut scores, &mut Scratch::default());
+            machine.scores(
+                &encoder.read_ids(columns, self.unseen())?,
+                &margins,
+                &mut scores,
+                &mut Scratch::default(),
+            );
             return Ok(vec![scores]);
         }
-        self.scorer().scores(self.forest(), &self.contents().encoder, columns)
+        self.scorer().scores(self.forest(), &self.contents().encoder, columns, self.unseen())
     }
 }
 

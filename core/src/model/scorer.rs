@@ -8,7 +8,7 @@ use arrow::array::ArrayRef;
 
 use super::{Forest, SLICE, Tree};
 use crate::Result;
-use crate::encode::{Encoder, Entries, Kind};
+use crate::encode::{Cells, Encoder, Entries, Kind, Unseen};
 use crate::kernels::{Bins, Descent, Found, Grove, Walk};
 
 /// Fewer rows than this are quicker one at a time.
@@ -62,6 +62,7 @@ impl Scorer {
         &self,
         encoder: &Encoder,
         columns: &[ArrayRef],
+        unseen: Option<&Unseen>,
         work: impl FnOnce(&[&Bins]) -> R,
     ) -> Result<R> {
         let rows = columns[0].len();
@@ -71,7 +72,7 @@ impl Scorer {
             if !self.used[features.clone()].contains(&true) {
                 continue;
             } else if let Kind::Sparse { .. } = input.kind {
-                let entries = Entries::of_input(input, column)?;
+                let entries = encoder.respell(number, Entries::of_input(input, column)?);
                 for (feature, row, bin) in encoder.bin_entries(number, features.start, &entries) {
                     if place_of[feature] == u32::MAX {
                         place_of[feature] = written.len() as u32;
@@ -87,6 +88,9 @@ impl Scorer {
             {
                 let binning = &encoder.features[feature];
                 binning.write_bins(&cells, &mut buffer);
+                if let (Some(unseen), Cells::Categories(_)) = (unseen, &cells) {
+                    unseen.add_bins(feature, &buffer);
+                }
                 let mut bins = Bins::zeros(rows, binning.bins());
                 bins.write(0, &buffer);
                 place_of[feature] = written.len() as u32;
@@ -104,10 +108,13 @@ impl Scorer {
         &self,
         encoder: &Encoder,
         columns: &[ArrayRef],
+        unseen: Option<&Unseen>,
         visit: impl FnMut(usize, Range<usize>, Found),
     ) -> Result<()> {
         let grove = self.grove.get_or_init(|| Grove::new(&self.walks));
-        self.with_bins(encoder, columns, |bins| grove.find(&self.walks, bins, columns[0].len(), visit))
+        self.with_bins(encoder, columns, unseen, |bins| {
+            grove.find(&self.walks, bins, columns[0].len(), visit)
+        })
     }
 
     /// By tree and leaf, the leaf's place among the tree's nodes.
@@ -132,13 +139,19 @@ impl Scorer {
     }
 
     /// The scores of at most a slice of rows, by output.
-    pub fn scores(&self, forest: &Forest, encoder: &Encoder, columns: &[ArrayRef]) -> Result<Vec<Vec<f32>>> {
+    pub fn scores(
+        &self,
+        forest: &Forest,
+        encoder: &Encoder,
+        columns: &[ArrayRef],
+        unseen: Option<&Unseen>,
+    ) -> Result<Vec<Vec<f32>>> {
         let (rows, margins) = (columns[0].len(), encoder.margins(columns)?);
         let mut scores = vec![vec![0.0; rows]; forest.base.len()];
         Forest::start_scores(&forest.base, margins.as_deref().unwrap_or_default(), &mut scores);
         if rows < FEW_ROWS {
             let (descent, features) = self.descent.get_or_init(|| self.descent(forest));
-            self.with_bins(encoder, columns, |columns| {
+            self.with_bins(encoder, columns, unseen, |columns| {
                 for row in 0..rows {
                     let bins = Vec::from_iter(features.iter().map(|&feature| columns[feature].get(row)));
                     match &mut scores[..] {
@@ -156,7 +169,7 @@ impl Scorer {
             })?;
             return Ok(scores);
         }
-        self.find_leaves(encoder, columns, |tree, rows, found| {
+        self.find_leaves(encoder, columns, unseen, |tree, rows, found| {
             self.walks[tree].add_values(found, &mut scores[forest.trees[tree].output as usize][rows])
         })?;
         Ok(scores)

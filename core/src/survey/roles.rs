@@ -123,7 +123,7 @@ impl Roles {
         let input = |&position: &usize| {
             let field = schema.field(position);
             match margin_kind(field.data_type()).filter(|_| is_margin(position)) {
-                Some(kind) => Ok(Input { name: field.name().clone(), kind, positions: None }),
+                Some(kind) => Ok(Input::new(field.name().clone(), kind)),
                 None => Input::of(field, categorical.contains(&position)),
             }
         };

@@ -137,6 +137,9 @@ impl Summary {
                 (Kind::Vector { width, .. }, InputSummary::Numbers(Some(features))) => {
                     *width = features.len()
                 }
+                (Kind::Category { numbers: None }, InputSummary::Categories(counts)) if earlier.is_none() => {
+                    input.never_null = counts.rows() == self.training_rows
+                }
                 (Kind::Margins { classes }, _) => match target.class_count() {
                     Some(count) => *classes = count,
                     None => refuse!(

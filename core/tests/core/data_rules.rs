@@ -119,7 +119,7 @@ fn prediction_converts_within_a_family() {
         [0.0, 1.0]
     );
     let message = model.predict(&batch!["x" => doubles([1.0])]).unwrap_err().to_string();
-    assert_mentions(&message, &["x", "a date or timestamp", "Float64"]);
+    assert_mentions(&message, &["x", "a date", "Float64"]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod defaults;
 mod explain;
 mod factors;
 mod fuzz;
+mod meaning;
 mod model_file;
 mod objectives;
 mod options;

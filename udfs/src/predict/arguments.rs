@@ -42,9 +42,8 @@ fn match_and_check(model: &Model, args: &[Expr], scope: &Scope) -> Result<Vec<Ex
         }
         _ => features(&names, args, scope, &schema)?,
     };
-    for (input, feature) in model.inputs().iter().zip(&features) {
-        input.check(&feature.get_type(&schema)?).map_err(planning_error)?;
-    }
+    let types = features.iter().map(|feature| feature.get_type(&schema)).collect::<Result<Vec<_>>>()?;
+    model.check_types(&types).map_err(planning_error)?;
     Ok(features)
 }
 

@@ -148,7 +148,7 @@ impl Model {
         let (encoder, baseline) = (&self.contents().encoder, self.baseline(machine));
         let (rows, margins) = match arrays {
             [] => Default::default(),
-            _ => (encoder.read_ids(arrays)?, encoder.margins(arrays)?.unwrap_or_default()),
+            _ => (encoder.read_ids(arrays, self.unseen())?, encoder.margins(arrays)?.unwrap_or_default()),
         };
         let (count, mut values) = (rows.ends.len(), Vec::new());
         (0..count).for_each(|row| machine.explain(baseline, &rows, row, &mut values));

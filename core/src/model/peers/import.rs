@@ -185,7 +185,7 @@ impl Foreign {
                 width: used.len(),
                 absent_is_missing: self.absent_is_missing,
             };
-            encoder.inputs.push(Input { name: "features".into(), kind, positions: Some(self.width) });
+            encoder.inputs.push(Input { positions: Some(self.width), ..Input::new("features".into(), kind) });
             encoder.keys.insert(0, KeyList::Integers(used.iter().map(|&key| key.into()).collect()).into());
             encoder.features.extend(
                 std::mem::take(&mut cuts)
@@ -214,7 +214,7 @@ impl Foreign {
             if !seen.insert(name) {
                 refuse!(ModelFile, "two features are named '{name}'");
             }
-            encoder.inputs.push(Input { name: name.clone(), kind, positions: None });
+            encoder.inputs.push(Input::new(name.clone(), kind));
             encoder.features.push(binning);
         }
         if let Some(feature) = encoder.features.iter().position(|binning| binning.bins() > MAX_BINS) {
