@@ -6,10 +6,11 @@ use bowyer_core::{Checkpoints, Error as ModelError, Hooks, Params, Progress};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::FutureExt;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{ObjectStore, ObjectStoreExt, PutOptions};
 
+use crate::error::storage_error;
 use crate::threads::background;
-use crate::{Result, tables};
+use crate::{Result, save, tables};
 
 #[derive(Clone)]
 pub(crate) struct CheckpointFile {
@@ -26,10 +27,18 @@ impl CheckpointFile {
         Ok(Some(Self { location: location.into(), store, path }))
     }
 
+    /// Fails if the store would not take the file. It needs no runtime.
+    pub async fn check_writable(&self) -> Result<()> {
+        let file = self.clone();
+        let check =
+            background().spawn(async move { save::check(&file.store, &file.path, &file.location).await });
+        check.await.map_err(|cause| storage_error(&self.location)(cause.into()))?
+    }
+
     /// Deletes the file of a fit that has succeeded, which a failure here does not undo. It blocks.
     pub fn discard(&self, hooks: &Hooks) {
         if let Err(error) =
-            self.wait("delete", |file| async move { if_found(file.store.delete(&file.path).await) })
+            self.wait("delete", |file| async move { if_found(save::delete(&file.store, &file.path).await) })
         {
             hooks.report(&Progress::Hint(error.to_string()));
         }
@@ -55,7 +64,10 @@ impl Checkpoints for CheckpointFile {
     }
 
     fn save(&self, state: Vec<u8>) -> Result<(), ModelError> {
-        self.wait("write", |file| async move { file.store.put(&file.path, state.into()).await }).map(drop)
+        self.wait("write", |file| async move {
+            save::put(&file.store, &file.path, state.into(), PutOptions::default()).await
+        })
+        .map(drop)
     }
 }
 

@@ -59,6 +59,15 @@ pub enum Error {
         cause: Box<object_store::Error>,
     },
 
+    /// A model was trained, but the store failed to take it.
+    #[error("{cause}\nThe model is safe in a temporary file. Store it with CREATE MODEL ... FROM '{}'", .copy.display())]
+    NotStored {
+        /// The store's failure.
+        cause: Box<Error>,
+        /// The file that holds the model. It is the caller's to delete.
+        copy: std::path::PathBuf,
+    },
+
     /// A file does not hold a valid model.
     #[error("cannot load '{location}': {cause}")]
     ModelFile {

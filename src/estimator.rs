@@ -121,14 +121,15 @@ impl<Kind> Estimator<Kind> {
         frame: DataFrame,
         keep: impl FnOnce(Model) -> F,
     ) -> Result<Model> {
-        let fit = self.begin(Params::parse(&self.options)?, &frame.task_ctx().runtime_env())?;
+        let runtime = frame.task_ctx().runtime_env();
+        let fit = self.begin(Params::parse(&self.options)?, &runtime).await?;
         let _guard = CancelOnDrop(fit.hooks.clone());
         let data = Dataset::load(frame, &fit.params.data, &fit.hooks).await?;
         fit.run(data, keep).await
     }
 
     pub(crate) async fn fit_quantized(&self, data: &Dataset) -> Result<Model> {
-        let fit = self.begin(data.encoding().params().params_for(&self.options)?, data.runtime())?;
+        let fit = self.begin(data.encoding().params().params_for(&self.options)?, data.runtime()).await?;
         let _guard = CancelOnDrop(fit.hooks.clone());
         fit.run(data.clone(), |_| ready(Ok(()))).await
     }
@@ -138,15 +139,18 @@ impl<Kind> Estimator<Kind> {
     /// This blocks, computes in the current rayon pool, and needs no tokio runtime.
     pub fn fit_batches(&self, reader: impl RecordBatchReader) -> Result<Model> {
         let runtime = RuntimeEnv::default();
-        let fit = self.begin(Params::parse(&self.options)?, &runtime)?;
+        let fit = futures::executor::block_on(self.begin(Params::parse(&self.options)?, &runtime))?;
         let data = load::from_reader(reader, &runtime, &fit.params.data, &fit.hooks)?;
         let model = fit.train(&mut Shard::new(data.clone()), data.encoding())?;
         fit.end();
         Ok(model)
     }
 
-    fn begin(&self, params: Params, runtime: &RuntimeEnv) -> Result<Fit> {
+    async fn begin(&self, params: Params, runtime: &RuntimeEnv) -> Result<Fit> {
         let (start, checkpoint) = (Instant::now(), CheckpointFile::locate(runtime, &params)?);
+        if let Some(file) = &checkpoint {
+            file.check_writable().await?;
+        }
         let hooks = Hooks { checkpoints: checkpoint.clone().map(|file| Arc::new(file) as _), ..self.hooks() };
         Ok(Fit { start, params, hooks, checkpoint })
     }

@@ -71,10 +71,12 @@ mod estimator;
 mod fm;
 mod gbdt;
 mod load;
+mod save;
 mod session;
 mod sql;
 mod store;
 mod tables;
+mod temp_folders;
 mod threads;
 
 pub use bowyer_core::{

@@ -1,6 +1,8 @@
 //! Named models in an object store, one file each.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::time::{Duration, Instant};
 
@@ -17,7 +19,7 @@ use url::Url;
 
 use crate::error::{MAX_MODEL_BYTES, storage_error};
 use crate::threads::{background, blocking, lock};
-use crate::{Error, Result, tables};
+use crate::{Error, Result, save, tables};
 
 const EXTENSION: &str = ".bowyer";
 const LONGEST_NAME: usize = 200;
@@ -147,18 +149,19 @@ impl ModelStore {
         }
     }
 
-    pub fn check_writable(&self) -> Result<()> {
-        Ok(tables::check_writable(&format!("{}/", self.location))?)
+    pub async fn check_writable(&self, name: &str) -> Result<()> {
+        let (path, location) = (self.path(name)?, self.location_of(name));
+        let check = self.request(|files| async move { Ok(save::check(&files, &path, &location).await) });
+        check.await.map_err(storage_error(&self.location))?
     }
 
     /// Writes atomically: readers see the old model or the new one.
     pub async fn put(&self, name: &str, model: Model, if_exists: IfExists) -> Result<()> {
         let (path, bytes) = (self.path(name)?, model.to_bytes());
         check_size(bytes.len() as u64, &self.location_of(name))?;
-        self.check_writable()?;
         let mode = if if_exists == IfExists::Replace { PutMode::Overwrite } else { PutMode::Create };
         match self
-            .request(|files| async move { files.put_opts(&path, bytes.into(), mode.into()).await })
+            .request(|files| async move { save::put(&files, &path, bytes.into(), mode.into()).await })
             .await
         {
             Ok(written) => {
@@ -171,13 +174,26 @@ impl ModelStore {
         }
     }
 
+    /// Like [`put`](Self::put), for a model that exists nowhere else. If the store fails, it goes to a temporary file.
+    pub async fn put_trained(&self, name: &str, model: Model, if_exists: IfExists) -> Result<()> {
+        let cause = match self.put(name, model.clone(), if_exists).await {
+            Err(cause @ Error::Storage { .. }) => cause,
+            outcome => return outcome,
+        };
+        blocking(move || match write_temporary(&model) {
+            Ok(copy) => Err(Error::NotStored { cause: Box::new(cause), copy }),
+            Err(_) => Err(cause),
+        })
+        .await
+    }
+
     pub async fn delete(&self, name: &str) -> Result<()> {
         // Some stores report success for a file that was never there.
         if !self.contains(name).await? {
             return Err(Error::UnknownModel { name: name.to_owned() });
         }
         let path = self.path(name)?;
-        let deleted = self.request(|files| async move { files.delete(&path).await }).await;
+        let deleted = self.request(|files| async move { save::delete(&files, &path).await }).await;
         self.cache().remove(name);
         deleted.map_err(storage_error(&self.location_of(name)))
     }
@@ -264,6 +280,12 @@ pub(crate) async fn load(
     check_size(file.meta.size, &location)?;
     let bytes = file.bytes().await.map_err(storage_error(&location))?;
     blocking(move || parse(&bytes).map_err(|cause| Error::ModelFile { location, cause })).await
+}
+
+fn write_temporary(model: &Model) -> io::Result<PathBuf> {
+    let mut file = tempfile::Builder::new().prefix("model-").suffix(EXTENSION).tempfile()?;
+    file.write_all(&model.to_bytes())?;
+    Ok(file.keep()?.1)
 }
 
 pub(crate) fn check_size(bytes: u64, location: &str) -> Result<()> {

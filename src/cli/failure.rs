@@ -12,6 +12,8 @@ pub enum Failure {
     Error(String),
     /// Ctrl-C.
     Interrupted,
+    /// SIGTERM.
+    Terminated,
     /// The reader of the results, such as `head`, has gone.
     OutputClosed,
 }
@@ -21,11 +23,12 @@ impl Failure {
         Self::Error(format!("{subject}: {cause}"))
     }
 
-    /// Prints the failure. The statuses are those that a shell gives for SIGINT and SIGPIPE.
+    /// Prints the failure. The statuses are those that a shell gives for SIGINT, SIGTERM and SIGPIPE.
     pub fn report(self) -> ExitCode {
         let (message, status) = match self {
             Self::Error(message) => (format!("error: {message}\n"), 1),
             Self::Interrupted => ("interrupted\n".into(), 130),
+            Self::Terminated => ("terminated\n".into(), super::termination::STATUS),
             Self::OutputClosed => (String::new(), 141),
         };
         _ = io::stderr().write_all(message.as_bytes());

@@ -8,6 +8,7 @@ mod output;
 mod progress;
 mod runner;
 mod shell;
+mod termination;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;

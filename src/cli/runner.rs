@@ -1,6 +1,7 @@
 //! Runs statements in one session, and prints their results.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use super::args::{Args, Format, Resources};
 use super::failure::Failure;
 use super::output;
 use super::progress::Reporter;
+use super::termination::Termination;
 
 /// How long a stopped statement's tasks get to remove their temporary files and uploads.
 const CLEANUP_TIME: Duration = Duration::from_millis(100);
@@ -22,6 +24,7 @@ pub struct Runner {
     ctx: SessionContext,
     reporter: Arc<Reporter>,
     format: Format,
+    termination: Termination,
     /// The cluster whose traffic is printed at the end.
     #[cfg(feature = "cluster")]
     metered: Option<bowyer::cluster::Cluster>,
@@ -42,9 +45,17 @@ impl Runner {
         if let Some(cluster) = &cluster {
             config = config.cluster(cluster.clone());
         }
+        let ctx = ctx.with_bowyer_config(config)?;
+        let session = ctx.state_weak_ref();
+        let termination = Termination::watch(move || {
+            session
+                .upgrade()
+                .inspect(|state| remove_folders(state.read().runtime_env().disk_manager.temp_dir_paths()));
+        });
         Ok(Self {
             runtime,
-            ctx: ctx.with_bowyer_config(config)?,
+            ctx,
+            termination: termination.map_err(|cause| Failure::about("cannot wait for signals", cause))?,
             reporter,
             format: args.format,
             #[cfg(feature = "cluster")]
@@ -52,7 +63,7 @@ impl Runner {
         })
     }
 
-    /// Runs the statements in order, until one fails or Ctrl-C drops it.
+    /// Runs the statements in order, until one fails or a signal drops it.
     pub fn run(&self, statements: Vec<Statement>) -> Result<(), Failure> {
         let script = async {
             for statement in statements {
@@ -76,6 +87,7 @@ impl Runner {
             tokio::select! {
                 biased;
                 Ok(()) = tokio::signal::ctrl_c() => Err(Failure::Interrupted),
+                () = self.termination.requested() => Err(Failure::Terminated),
                 result = script => result,
             }
         })
@@ -87,9 +99,16 @@ impl Runner {
         if failed {
             std::thread::sleep(CLEANUP_TIME);
         }
+        let folders = self.ctx.runtime_env().disk_manager.temp_dir_paths();
         drop(self.ctx);
         self.runtime.shutdown_timeout(Duration::from_secs(1));
+        remove_folders(folders);
     }
+}
+
+/// A thread that is still at work when the process ends does not remove its temporary files.
+fn remove_folders(folders: Vec<PathBuf>) {
+    folders.into_iter().for_each(|folder| _ = std::fs::remove_dir_all(folder));
 }
 
 /// Starts the process's threads, and a plain DataFusion session within its limits.

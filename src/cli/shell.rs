@@ -55,7 +55,7 @@ pub fn run(runner: &Runner) -> Result<(), Failure> {
             None => {
                 match Statement::parse_script(&entry).map_err(Failure::from).and_then(|s| runner.run(s)) {
                     Ok(()) => {}
-                    Err(Failure::OutputClosed) => return Err(Failure::OutputClosed),
+                    Err(last @ (Failure::OutputClosed | Failure::Terminated)) => return Err(last),
                     Err(failure) => _ = failure.report(),
                 }
             }

@@ -123,6 +123,7 @@ impl std::fmt::Debug for Worker {
 fn engine(session: SessionState, access: Access) -> Engine {
     let links = Links::new(access);
     let for_task = move |mut task: WorkerQueryContext| {
+        crate::temp_folders::prepare(&session.runtime_env().disk_manager);
         let mut config = task.builder.config().take().unwrap_or_default();
         config.set_distributed_user_codec(Codec);
         config.set_distributed_channel_resolver(links.clone());

@@ -56,7 +56,7 @@ impl LocalParquet {
         let (config, source) = scan.downcast_to_file_source::<ParquetSource>()?;
         let store = query.runtime().object_store(&config.object_store_url).ok()?;
         let files = Vec::from_iter(config.file_groups.iter().flat_map(|group| group.iter()));
-        let is_plain = store.to_string() == LocalFileSystem::new().to_string()
+        let is_plain = crate::save::is_local(&store)
             && source.filter().is_none()
             && config.limit.is_none()
             && config.expr_adapter_factory.is_none()

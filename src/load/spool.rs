@@ -14,8 +14,8 @@ use datafusion::common::exec_datafusion_err;
 use datafusion::execution::{DiskManager, SpillFile, SpillWriter};
 use rayon::prelude::*;
 
-use crate::Result;
 use crate::threads::lock;
+use crate::{Result, temp_folders};
 
 /// The size of the first files. A file is the unit of parallel reading and of deletion.
 const FILE_BYTES: u64 = 16 << 20;
@@ -75,6 +75,7 @@ impl Spool {
     }
 
     fn create_file(&self) -> Result<OpenFile> {
+        temp_folders::prepare(&self.disk);
         let file = self.disk.create_tmp_file("spooling training input")?;
         let options = IpcWriteOptions::default().try_with_compression(Some(CompressionType::LZ4_FRAME))?;
         let writer =

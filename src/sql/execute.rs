@@ -10,7 +10,7 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast::Ident;
-use object_store::ObjectStoreExt;
+use object_store::{ObjectStoreExt, PutOptions};
 
 use super::plan::plan;
 use super::{Format, IfExists, Kind, Origin, Statement};
@@ -19,12 +19,13 @@ use crate::load::Query;
 use crate::session::Extension;
 use crate::store::{ModelStore, check_size, load};
 use crate::threads::blocking;
-use crate::{Error, Estimator, Result, tables};
+use crate::{Error, Estimator, Result, save, tables, temp_folders};
 
 impl Statement {
     pub(crate) async fn execute(self, ctx: &SessionContext) -> Result<DataFrame> {
         let session = Session { ctx, bowyer: Extension::of(ctx)?, named: self.models };
         let store = &session.bowyer.store;
+        temp_folders::restore(&ctx.runtime_env().disk_manager);
         let rows = match self.kind {
             Kind::DataFusion(statement) => return session.run(statement).await,
             Kind::Create { name, if_exists, origin } => session.create(name, if_exists, origin).await?,
@@ -82,7 +83,7 @@ impl Session<'_> {
             if store.contains(&name).await? && if_exists != IfExists::Replace {
                 return Err(Error::ModelExists { name: name.clone() });
             }
-            store.check_writable()?;
+            store.check_writable(&name).await?;
             self.obtain(origin, &name, if_exists).await
         };
         match created.await {
@@ -93,7 +94,6 @@ impl Session<'_> {
 
     /// Makes a model and stores it.
     async fn obtain(&self, origin: Origin, name: &str, if_exists: IfExists) -> Result<Model> {
-        let keep = |model| self.bowyer.store.put(name, model, if_exists);
         let model = match origin {
             Origin::Training { mut options, query } => {
                 if let Some(earlier) = options.init_model_name() {
@@ -101,6 +101,7 @@ impl Session<'_> {
                     options = options.continuing(earlier);
                 }
                 let estimator = Estimator::<()>::with(options, self.bowyer.progress.clone());
+                let keep = |model| self.bowyer.store.put_trained(name, model, if_exists);
                 return estimator.fit_and_keep(self.run(query).await?, keep).await;
             }
             Origin::Model(name) => self.model(name).await?,
@@ -110,7 +111,7 @@ impl Session<'_> {
                 load(file, location, move |bytes| format.read(bytes)).await?
             }
         };
-        keep(model.clone()).await?;
+        self.bowyer.store.put(name, model.clone(), if_exists).await?;
         Ok(model)
     }
 
@@ -120,7 +121,9 @@ impl Session<'_> {
             (self.model(name.clone()).await?, self.normalize(name), location.to_owned());
         let bytes = blocking(move || Ok(format.write(&model, &name, &target)?)).await?;
         check_size(bytes.len() as u64, location)?;
-        store.put(&path, bytes.into()).await.map_err(storage_error(location))?;
+        save::put(&store, &path, bytes.into(), PutOptions::default())
+            .await
+            .map_err(storage_error(location))?;
         Ok(())
     }
 }

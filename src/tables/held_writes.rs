@@ -13,10 +13,11 @@ use futures::stream::{BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 
+use crate::save;
 use crate::threads::lock;
 
 /// Starts the name of a file that lists, one path a line, the files that scans must not read yet.
@@ -59,11 +60,16 @@ impl HeldWrites {
         let paths = Vec::from_iter(writes.iter().map(|(path, _)| path.clone()));
         let Some(marker) = unfinished_marker(&paths) else { return self.finish_all(writes).await };
         let list: String = paths.iter().map(|path| format!("{path}\n")).collect();
-        self.inner.put(&marker, list.into()).await?;
-        let Err(error) = self.finish_all(writes).await else { return self.inner.delete(&marker).await };
+        save::put(&self.inner, &marker, list.into(), PutOptions::default()).await?;
+        let Err(error) = self.finish_all(writes).await else {
+            return save::delete(&self.inner, &marker).await;
+        };
         // On a full disk the files that did fit are in the way. The marker goes only once they have.
         for path in paths.iter().chain([&marker]) {
-            if !matches!(self.inner.delete(path).await, Ok(()) | Err(object_store::Error::NotFound { .. })) {
+            if !matches!(
+                save::delete(&self.inner, path).await,
+                Ok(()) | Err(object_store::Error::NotFound { .. })
+            ) {
                 break;
             }
         }
@@ -87,7 +93,7 @@ impl HeldWrites {
 
     async fn finish(&self, path: Path, write: Write) -> Result<()> {
         match write {
-            Write::Whole(payload, options) => self.inner.put_opts(&path, payload, options).await?,
+            Write::Whole(payload, options) => save::put(&self.inner, &path, payload, options).await?,
             Write::Parts(upload) => upload.take()?.complete().await?,
         };
         Ok(())
@@ -115,7 +121,7 @@ impl ObjectStore for HeldWrites {
         path: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        let upload = self.inner.put_multipart_opts(path, options).await?;
+        let upload = save::put_multipart(&self.inner, path, options).await?;
         let upload = SharedUpload(
             Arc::new(OpenUpload(Mutex::new(Some(upload)))),
             path.clone(),

@@ -13,6 +13,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::stores;
+use crate::save;
 
 /// Finds the store that holds `location`, and the path within it.
 ///
@@ -33,19 +34,10 @@ pub fn locate_new_file(runtime: &RuntimeEnv, location: &str) -> Result<(Arc<dyn 
 }
 
 /// Refuses a local path where no file can be put, before any work is done for it.
-///
-/// The local store would replace a device, and retry forever in a folder such as `/proc`.
 pub fn check_writable(location: &str) -> Result<()> {
     let url = Location::parse(location)?.url();
     let ("file", Ok(path)) = (url.scheme(), url.to_file_path()) else { return Ok(()) };
-    if path.exists() && !path.is_file() && !path.is_dir() {
-        return plan_err!("Cannot write to '{location}': it is not a file or a folder");
-    }
-    let Some(folder) = path.ancestors().find(|folder| folder.is_dir()) else { return Ok(()) };
-    tempfile::tempfile_in(folder).map(drop).map_err(|cause| {
-        let (folder, cause) = (folder.display(), cause.kind());
-        plan_datafusion_err!("Cannot write to '{location}': no file can be made in {folder} ({cause})")
-    })
+    save::check_local(&path, location)
 }
 
 /// A file or folder in some store.

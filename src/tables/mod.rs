@@ -15,7 +15,9 @@ mod schema;
 mod session;
 mod stores;
 mod table;
+#[cfg(feature = "s3")]
+mod uploads;
 
 pub(crate) use execute::{execute, plan};
-pub(crate) use location::{check_writable, locate, locate_new_file};
+pub(crate) use location::{locate, locate_new_file};
 pub(crate) use session::enable;

@@ -50,7 +50,7 @@ mod s3 {
         if endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")) {
             builder = builder.with_allow_http(true);
         }
-        Ok(Arc::new(builder.build()?))
+        Ok(Arc::new(builder.with_http_connector(crate::tables::uploads::PatientUploads).build()?))
     }
 
     /// Without any of these the client would wait for a metadata service that most machines lack.

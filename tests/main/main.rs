@@ -23,6 +23,10 @@ mod model_files;
 mod model_store;
 #[cfg(feature = "cli")]
 mod s3;
+#[cfg(all(feature = "cli", unix))]
+mod saves;
+#[cfg(feature = "cli")]
+mod scoring;
 mod scratch;
 mod sharing;
 mod slt;

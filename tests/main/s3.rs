@@ -1,11 +1,17 @@
 //! Tables, models and `COPY` on a real S3 protocol server.
 
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
+use hyper::body::Incoming;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use s3s::auth::SimpleAuth;
-use s3s::service::S3ServiceBuilder;
+use s3s::service::{S3Service, S3ServiceBuilder};
+use s3s::{Body, HttpError, HttpRequest, HttpResponse};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, copy, duplex, sink, split};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
@@ -22,6 +28,57 @@ enum Fault {
     Status(&'static str),
     /// Hangs up after sending so many bytes.
     Cut(u64),
+}
+
+/// What a server does with requests other than `GET` and `HEAD`.
+#[derive(Clone, Copy)]
+enum Writes {
+    Usual,
+    Forbidden,
+    /// Has no multipart uploads.
+    OnlyWhole,
+    /// Answers a conditional one with this status.
+    Unconditional(u16),
+    /// Stores the first whole file, and answers that with status 500.
+    FirstSeemsToFail,
+    /// Refuses whole files, but not the parts of an upload.
+    FailLate,
+    /// Takes two seconds over a whole file.
+    Slow,
+}
+
+impl Writes {
+    async fn serve(
+        self,
+        service: S3Service,
+        request: HttpRequest,
+        files: Arc<AtomicUsize>,
+    ) -> Result<HttpResponse, HttpError> {
+        let is_multipart = request.uri().query().is_some_and(|query| query.contains("upload"));
+        let is_file = request.method() == "PUT" && !is_multipart;
+        let status = |code: u16| {
+            let mut response = HttpResponse::new(Body::empty());
+            *response.status_mut() = code.try_into().unwrap();
+            Ok(response)
+        };
+        match self {
+            Self::Forbidden if !request.method().is_safe() => status(403),
+            Self::OnlyWhole if is_multipart => status(405),
+            Self::Unconditional(code) if is_file && request.headers().contains_key("if-none-match") => {
+                status(code)
+            }
+            Self::FirstSeemsToFail if is_file && files.fetch_add(1, Ordering::SeqCst) == 0 => {
+                assert!(service.call(request).await?.status().is_success());
+                status(500)
+            }
+            Self::FailLate if is_file => status(400),
+            Self::Slow if is_file => {
+                tokio::time::sleep(Duration::from_secs(2)).await;
+                service.call(request).await
+            }
+            _ => service.call(request).await,
+        }
+    }
 }
 
 async fn relay(mut client: TcpStream, server: DuplexStream, fault: Option<Fault>) -> std::io::Result<u64> {
@@ -59,13 +116,20 @@ impl S3Server {
 
     /// The first connections each meet one of `faults`.
     fn with_faults(faults: &'static [Fault]) -> Self {
+        Self::new(faults, Writes::Usual)
+    }
+
+    fn new(faults: &'static [Fault], writes: Writes) -> Self {
         let scratch = Scratch::new();
         for bucket in ["s3/one", "s3/two"] {
             std::fs::create_dir_all(scratch.path(bucket)).unwrap();
         }
         let mut service = S3ServiceBuilder::new(s3s_fs::FileSystem::new(scratch.path("s3")).unwrap());
         service.set_auth(SimpleAuth::from_single(KEY, SECRET));
-        let service = service.build();
+        let (service, files) = (service.build(), Arc::default());
+        let service = service_fn(move |request: HttpRequest<Incoming>| {
+            writes.serve(service.clone(), request.map(Body::from), Arc::clone(&files))
+        });
 
         let runtime = Runtime::new().unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -209,4 +273,46 @@ fn a_file_that_cannot_be_read_to_its_end_is_named() {
     s3.scratch.write("s3/one/a.csv", format!("x,label\n{}", "1,0.5\n".repeat(9000)));
     s3.bowyer(&["CREATE MODEL m AS SELECT * FROM 's3://one/a.csv'"]).fails("Cannot read 's3://one/a.csv'");
     assert!(!s3.scratch.path("models").exists());
+}
+
+const TRAIN: &str =
+    "CREATE MODEL m OPTIONS (n_estimators = 3) AS SELECT value AS x, value * 0.5 AS label FROM range(99)";
+
+#[test]
+fn a_read_only_bucket_is_refused_before_any_row_is_read() {
+    let s3 = S3Server::new(&[], Writes::Forbidden);
+    let failing = "AS SELECT 1 / value AS x, 0.5 AS label FROM range(9)";
+    let mut stored = s3.bowyer(&[&format!("CREATE MODEL m {failing}")]);
+    stored.args(["--models", "s3://one/models"]).fails("Access to 's3://one/models/m.bowyer' was denied");
+    s3.bowyer(&[&format!("CREATE MODEL m OPTIONS (checkpoint = 's3://one/state') {failing}")])
+        .fails("Access to 's3://one/state' was denied");
+}
+
+#[test]
+fn a_model_is_stored_where_writes_are_limited_slow_or_seem_to_fail() {
+    use Writes::*;
+    for writes in [OnlyWhole, Unconditional(400), Unconditional(501), FirstSeemsToFail, Slow] {
+        let s3 = S3Server::new(&[], writes);
+        let mut command = s3.bowyer(&[TRAIN]);
+        command.env("TMPDIR", s3.scratch.path(""));
+        if let Slow = writes {
+            command.env("AWS_TIMEOUT", "1s");
+        }
+        command.args(["--models", "s3://one"]).succeeds();
+        s3.bowyer(&[TRAIN]).succeeds();
+        assert_eq!(s3.scratch.names("s3/one"), ["m.bowyer"]);
+        assert!(s3.scratch.read("s3/one/m.bowyer") == s3.scratch.read("models/m.bowyer"));
+        command.fails("already exists");
+    }
+}
+
+#[test]
+fn a_trained_model_that_the_store_refuses_is_not_lost() {
+    let s3 = S3Server::new(&[], Writes::FailLate);
+    std::fs::create_dir(s3.scratch.path("tmp")).unwrap();
+    let mut command = s3.bowyer(&[TRAIN]);
+    command.env("TMPDIR", s3.scratch.path("tmp")).args(["--models", "s3://one"]).fails("tmp/model-");
+    s3.bowyer(&[TRAIN]).succeeds();
+    let copy = format!("tmp/{}", s3.scratch.names("tmp").concat());
+    assert!(s3.scratch.read(&copy) == s3.scratch.read("models/m.bowyer"));
 }

@@ -19,8 +19,8 @@ pub(crate) struct Vocabulary {
     ends: Vec<usize>,
     positions: HashTable<u32>,
     /// These two are made when first needed, once all values are in.
-    spellings: OnceLock<Spellings>,
-    literals: OnceLock<Literals>,
+    spellings: OnceLock<Box<Spellings>>,
+    literals: OnceLock<Box<Literals>>,
 }
 
 impl Vocabulary {
@@ -51,11 +51,11 @@ impl Vocabulary {
 
     /// The known values that differ from an unknown one only by case, outer spaces or Unicode form.
     pub fn other_spellings(&self, value: &[u8], buffer: &mut Vec<u8>) -> Match {
-        self.spellings.get_or_init(|| Spellings::of(self)).find(self, value, buffer)
+        self.spellings.get_or_init(|| Spellings::of(self).into()).find(self, value, buffer)
     }
 
     pub(super) fn literals(&self) -> &Literals {
-        self.literals.get_or_init(|| Literals::of(self))
+        self.literals.get_or_init(|| Literals::of(self).into())
     }
 
     /// The position of each of the values of `categories`.

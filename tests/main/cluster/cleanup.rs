@@ -127,3 +127,17 @@ fn two_hundred_jobs_leave_memory_and_sockets_flat() {
         assert!(*later_files <= files + 2 && *later_memory < memory + 3000, "{early:?} {late:?}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_makes_its_temporary_folder_again() {
+    let watched = Watched::start(access());
+    let (ctx, endless) = (session(cluster(&[watched.worker.url()])), format!("CREATE MODEL m AS {ENDLESS}"));
+    for _ in 0..2 {
+        tokio::select! {
+            ended = ctx.ml_sql(&endless) => panic!("{ended:?}"),
+            () = watched.until(|_, disk| disk > 0) => {}
+        }
+        watched.until_empty().await;
+        std::fs::remove_dir_all(&watched.ctx.runtime_env().disk_manager.temp_dir_paths()[0]).unwrap();
+    }
+}
