@@ -19,6 +19,9 @@ use super::termination::Termination;
 /// How long a stopped statement's tasks get to remove their temporary files and uploads.
 const CLEANUP_TIME: Duration = Duration::from_millis(100);
 
+/// Room for a statement at the limit on nesting, in a debug build too. Only what is used takes memory.
+const STACK_BYTES: usize = 16 << 20;
+
 pub struct Runner {
     runtime: Runtime,
     ctx: SessionContext,
@@ -120,7 +123,11 @@ pub fn start_session(resources: &Resources) -> Result<(Runtime, SessionContext),
         .num_threads(threads)
         .build_global()
         .map_err(|cause| no_threads(&cause))?;
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build();
     let runtime = runtime.map_err(|cause| no_threads(&cause))?;
 
     let mut environment = RuntimeEnvBuilder::new();

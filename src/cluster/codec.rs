@@ -23,7 +23,7 @@ use tonic::codegen::http::HeaderMap;
 
 use super::Plan;
 use super::messages::{decode, encode};
-use super::scans::TextOptions;
+use super::scans::{TextOptions, Versions};
 use super::stages::map_task_output;
 use super::step::Step;
 use crate::Error;
@@ -41,9 +41,16 @@ pub(super) fn round_trips(plan: &Plan, task: &TaskContext) -> bool {
 }
 
 fn pack(plan: Plan) -> Result<Vec<u8>> {
-    let with_options = |node: Plan| match TextOptions::take(&node)? {
-        Some((options, scan)) => Ok(Transformed::yes(Step::TextScan(options).over([scan]))),
-        None => Ok(Transformed::no(node)),
+    let with_options = |node: Plan| {
+        let versions = Versions::of(&node);
+        let node = match TextOptions::take(&node)? {
+            Some((options, scan)) => Transformed::yes(Step::TextScan(options).over([scan])),
+            None => Transformed::no(node),
+        };
+        Ok(match versions {
+            Some(versions) => Transformed::yes(Step::CheckedScan(versions).over([node.data])),
+            None => node,
+        })
     };
     let (plan, converter) = (plan.transform_up(with_options).data()?, DeduplicatingProtoConverter::default());
     Ok(physical_plan_to_bytes_with_proto_converter(plan, &Codec, &converter)?.into())
@@ -93,6 +100,7 @@ impl PhysicalExtensionCodec for Codec {
         match (decode(bytes)?, inputs) {
             (Node::Own(Step::Parcel(plan)), _) => unpack(&plan, task),
             (Node::Own(Step::TextScan(options)), [scan]) => options.restore(scan),
+            (Node::Own(Step::CheckedScan(versions)), [scan]) => versions.restore(scan, &task.runtime_env()),
             (Node::Own(step), _) => Ok(step.over(inputs)),
             (Node::Engine(bytes), _) => DistributedCodec.try_decode(&bytes, inputs, task, converter),
         }

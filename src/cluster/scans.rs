@@ -14,11 +14,11 @@ use object_store::memory::InMemory;
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
+use crate::save::is_local;
+pub(super) use crate::tables::file_scan;
 use crate::tables::libsvm::{LibsvmSource, Repeats};
-
-pub(super) fn file_scan(plan: &Plan) -> Option<&FileScanConfig> {
-    plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
-}
+use crate::tables::{check_scan, is_checked, reader};
+use datafusion::execution::runtime_env::RuntimeEnv;
 
 pub(super) fn files(scan: &FileScanConfig) -> impl Iterator<Item = &PartitionedFile> {
     scan.file_groups.iter().flat_map(FileGroup::iter)
@@ -76,9 +76,32 @@ fn cut(scan: &FileScanConfig, group: FileGroup, count: usize) -> Vec<FileGroup> 
 
 /// A JSON source does not tell its mode, but refuses to open a part of an array. Nothing is read.
 fn reads_json_arrays(scan: &FileScanConfig) -> bool {
-    let Some(source) = scan.file_source.downcast_ref::<JsonSource>() else { return false };
+    let Some(source) = reader::<JsonSource>(scan) else { return false };
     let opener = source.with_batch_size(1).create_file_opener(Arc::new(InMemory::new()), scan, 0);
     opener.and_then(|opener| opener.open(PartitionedFile::new("part", 2).with_range(0, 1))).is_err()
+}
+
+/// What DataFusion does not encode of a scan that reads one version of each file: their tags, in order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Versions(Vec<Option<String>>);
+
+impl Versions {
+    pub fn of(plan: &Plan) -> Option<Self> {
+        let scan = file_scan(plan).filter(|scan| is_checked(scan))?;
+        Some(Self(files(scan).map(|file| file.object_meta.e_tag.clone()).collect()))
+    }
+
+    pub fn restore(self, plan: &Plan, runtime: &RuntimeEnv) -> Result<Plan> {
+        let Some(mut scan) = file_scan(plan).cloned() else { return internal_err!("expected a file scan") };
+        // A local file may be a copy of the coordinator's, with a tag of its own.
+        if !is_local(&runtime.object_store(&scan.object_store_url)?) {
+            let mut tags = self.0.into_iter();
+            for group in &mut scan.file_groups {
+                (0..group.len()).for_each(|i| group[i].object_meta.e_tag = tags.next().flatten());
+            }
+        }
+        check_scan(scan, runtime)
+    }
 }
 
 /// The options of a scan of text files that DataFusion does not encode.
@@ -99,16 +122,15 @@ impl TextOptions {
     /// Parts a scan of text files into these options and a scan that DataFusion can encode.
     pub fn take(plan: &Plan) -> Result<Option<(Self, Plan)>> {
         let Some(scan) = file_scan(plan) else { return Ok(None) };
-        let source = &scan.file_source;
-        let (syntax, encodable) = if let Some(csv) = source.downcast_ref::<CsvSource>() {
+        let (syntax, encodable) = if let Some(csv) = reader::<CsvSource>(scan) {
             (Syntax::Csv { terminator: csv.terminator() }, Arc::clone(plan))
-        } else if source.downcast_ref::<JsonSource>().is_some() {
+        } else if reader::<JsonSource>(scan).is_some() {
             (Syntax::Json { is_array: reads_json_arrays(scan) }, Arc::clone(plan))
-        } else if let Some(libsvm) = source.downcast_ref::<LibsvmSource>() {
+        } else if let Some(libsvm) = reader::<LibsvmSource>(scan) {
             // A JSON scan has no options of its own, so it can carry the files and columns of any format.
             (
                 Syntax::Libsvm(libsvm.repeats),
-                read_with(scan.clone(), JsonSource::new(source.table_schema().clone()))?,
+                read_with(scan.clone(), JsonSource::new(libsvm.table_schema().clone()))?,
             )
         } else {
             return Ok(None);

@@ -18,7 +18,7 @@ use serde_bytes::ByteBuf;
 
 use super::messages::{self, Orders};
 use super::queries::Evaluate;
-use super::scans::TextOptions;
+use super::scans::{TextOptions, Versions};
 use super::scatter::Scatter;
 use super::{Plan, shard};
 use crate::load::Shape;
@@ -29,6 +29,8 @@ pub(super) enum Step {
     Parcel(ByteBuf),
     /// On the wire only: its input, which is a scan, with these options.
     TextScan(TextOptions),
+    /// On the wire only: its input, which is a scan, of these versions of its files.
+    CheckedScan(Versions),
     /// Passes its input on, and turns a panic into an error. Otherwise the rows would just end.
     Guard,
     /// Has its input's rows for shard `i` in partition `i`.
@@ -52,7 +54,9 @@ impl Step {
             Arc::new(PlanProperties::new(rows, partitions, EmissionType::Incremental, Boundedness::Bounded))
         };
         let properties = match (&self, inputs.first()) {
-            (Self::Guard | Self::TextScan(_), Some(input)) => Arc::clone(input.properties()),
+            (Self::Guard | Self::TextScan(_) | Self::CheckedScan(_), Some(input)) => {
+                Arc::clone(input.properties())
+            }
             (Self::Scatter(scatter), Some(input)) => unordered(input.schema(), scatter.shards()),
             _ => unordered(messages::schema(), 1),
         };

@@ -6,7 +6,9 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, cast, lit};
+use datafusion::logical_expr::{
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, cast, lit,
+};
 
 use super::shield::shield;
 use super::{extremes, moving};
@@ -42,21 +44,28 @@ fn correct_part(expr: Expr, schema: &DFSchema, has_groups: bool) -> Transformed<
         {
             // The arithmetic would wrap around, and the cast fails instead.
             let data_type = type_of(&right);
-            cast(Expr::BinaryExpr(BinaryExpr::new(widened(*left).into(), op, widened(*right).into())), data_type)
+            cast(
+                Expr::BinaryExpr(BinaryExpr::new(widened(*left).into(), op, widened(*right).into())),
+                data_type,
+            )
         }
         // Two lists on one value are merged as sets, which loses the NULL that a NULL value gives.
-        Expr::BinaryExpr(BinaryExpr { left, op: op @ (And | Or), right }) if would_merge(&left, op, &right) => {
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (And | Or), right })
+            if would_merge(&left, op, &right) =>
+        {
             Expr::BinaryExpr(BinaryExpr::new(left, op, shield(*right).into()))
         }
-        // The pattern becomes IS NOT NULL, which is false and not NULL for a NULL.
-        Expr::BinaryExpr(BinaryExpr { ref right, op: RegexMatch | RegexIMatch, .. })
-            if literal(right).and_then(ScalarValue::try_as_str).flatten() == Some(".*") =>
+        // This pattern becomes IS NOT NULL, which is false and not NULL for a NULL.
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (RegexMatch | RegexIMatch), right })
+            if literal(&right).and_then(ScalarValue::try_as_str).flatten() == Some(".*") =>
         {
-            shield(expr)
+            Expr::BinaryExpr(BinaryExpr::new(left, op, cast(lit("(.*)"), type_of(&right)).into()))
         }
         Expr::InList(list) => return correct_list(list, schema),
         // Compared with a constant, a cast is moved onto the constant, and then no longer rounds or gives NULL.
-        Expr::Cast(Cast { expr: ref inner, ref field }) if drops_decimals(&type_of(inner), field.data_type()) => {
+        Expr::Cast(Cast { expr: ref inner, ref field })
+            if drops_decimals(&type_of(inner), field.data_type()) =>
+        {
             shield(expr)
         }
         Expr::TryCast(TryCast { .. }) => shield(expr),
@@ -85,7 +94,8 @@ fn is_narrow_integer(data_type: &DataType) -> bool {
 
 /// Undoes the cast that ends corrected arithmetic, so that a long sum is cast once.
 fn widened(operand: Expr) -> Expr {
-    let is_wide = |expr: &Expr| matches!(expr, Expr::Cast(cast) if cast.field.data_type() == &DataType::Int64);
+    let is_wide =
+        |expr: &Expr| matches!(expr, Expr::Cast(cast) if cast.field.data_type() == &DataType::Int64);
     match operand {
         Expr::Cast(Cast { expr, .. }) if matches!(&*expr, Expr::BinaryExpr(inner) if is_wide(&inner.right)) => {
             *expr
@@ -97,7 +107,9 @@ fn widened(operand: Expr) -> Expr {
 fn drops_decimals(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
     let scale = |data_type: &DataType| match data_type {
-        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => Some(*scale),
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => {
+            Some(*scale)
+        }
         other => other.is_integer().then_some(0),
     };
     scale(from).zip(scale(to)).is_some_and(|(from, to)| to < from)
@@ -121,7 +133,8 @@ fn correct_list(mut list: InList, schema: &DFSchema) -> Transformed<Expr> {
         *list.expr = std::mem::take(&mut *list.expr) + lit(zero);
     }
     // Lists are merged by comparing their items as they are written.
-    if list.list.iter().any(|item| item.any_column_refs() || literal(item).is_some_and(ScalarValue::is_null)) {
+    if list.list.iter().any(|item| item.any_column_refs() || literal(item).is_some_and(ScalarValue::is_null))
+    {
         return Transformed::yes(shield(Expr::InList(list)));
     }
     Transformed::new_transformed(Expr::InList(list), changed)

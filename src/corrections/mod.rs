@@ -45,7 +45,10 @@ pub(crate) fn install(state: SessionState) -> SessionState {
 
     // Workers find these by name.
     state.scalar_functions().get_or_insert_default().push(shield::function());
-    state.aggregate_functions().get_or_insert_default().extend(extremes::functions().chain(moving::functions()));
+    state
+        .aggregate_functions()
+        .get_or_insert_default()
+        .extend(extremes::functions().chain(moving::functions()));
 
     state.relation_planners().get_or_insert_default().push(Arc::new(relations::TableClauses));
     state.analyzer().get_or_insert_default().rules.push(Arc::new(CorrectPlan));

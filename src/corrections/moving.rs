@@ -66,7 +66,12 @@ impl AggregateUDFImpl for Moving {
 
     fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         let statistic = STATISTICS[self.statistic].1;
-        Ok(Box::new(Window { statistic, older: Vec::new(), newer: Vec::new(), all_newer: Moments::default() }))
+        Ok(Box::new(Window {
+            statistic,
+            older: Vec::new(),
+            newer: Vec::new(),
+            all_newer: Moments::default(),
+        }))
     }
 }
 
@@ -149,7 +154,9 @@ impl Accumulator for Window {
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + self.older.capacity() * size_of::<Moments>() + self.newer.capacity() * size_of::<f64>()
+        size_of::<Self>()
+            + self.older.capacity() * size_of::<Moments>()
+            + self.newer.capacity() * size_of::<f64>()
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

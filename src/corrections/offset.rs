@@ -12,21 +12,31 @@ use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{Distribution, LexOrdering, OrderingRequirements, PhysicalExpr};
 use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
+    replace_children_if_necessary,
 };
 
 use super::Plan;
 
 pub(super) fn fence(plan: Plan) -> Result<Plan> {
     plan.transform_up(|node| match node.downcast_ref::<GlobalLimitExec>() {
-        Some(limit) if limit.skip() > 0 => {
-            let order = limit.input().output_ordering().cloned();
-            Ok(Transformed::yes(Arc::new(Fence { limit: limit.clone(), order }) as Plan))
-        }
+        Some(limit) if limit.skip() > 0 => fence_over(limit.input(), limit).map(Transformed::yes),
         _ => Ok(Transformed::no(node)),
     })
     .data()
+}
+
+/// It goes beneath projections, which may drop the columns of the order.
+fn fence_over(input: &Plan, limit: &GlobalLimitExec) -> Result<Plan> {
+    if let Some(projection) = input.downcast_ref::<ProjectionExec>() {
+        return replace_children_if_necessary(
+            Arc::clone(input),
+            vec![fence_over(projection.input(), limit)?],
+        );
+    }
+    Ok(Fence::over(Arc::clone(input), limit, input.output_ordering().cloned()))
 }
 
 pub(super) fn unfence(plan: Plan) -> Result<Plan> {
@@ -41,6 +51,14 @@ pub(super) fn unfence(plan: Plan) -> Result<Plan> {
 struct Fence {
     limit: GlobalLimitExec,
     order: Option<LexOrdering>,
+}
+
+impl Fence {
+    fn over(input: Plan, like: &GlobalLimitExec, order: Option<LexOrdering>) -> Plan {
+        let mut limit = GlobalLimitExec::new(input, like.skip(), like.fetch());
+        limit.set_required_ordering(order.clone());
+        Arc::new(Self { limit, order })
+    }
 }
 
 impl DisplayAs for Fence {
@@ -83,9 +101,7 @@ impl ExecutionPlan for Fence {
 
     fn with_new_children(self: Arc<Self>, mut inputs: Vec<Plan>) -> Result<Plan> {
         let Some(input) = inputs.pop() else { return internal_err!("an offset has one input") };
-        let mut limit = GlobalLimitExec::new(input, self.limit.skip(), self.limit.fetch());
-        limit.set_required_ordering(self.order.clone());
-        Ok(Arc::new(Self { limit, order: self.order.clone() }))
+        Ok(Self::over(input, &self.limit, self.order.clone()))
     }
 
     fn execute(&self, partition: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

@@ -6,26 +6,27 @@ use bowyer_udfs::escapes_bounds;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::expressions::{case, lit};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, conjunction, split_conjunction};
 
 use super::Plan;
+use crate::tables::{file_scan, reader, with_reader};
 
 /// Puts each condition that statistics cannot decide inside a `CASE`, which pruning does not look into.
 /// The scan still applies it to rows, if it was set to.
 pub(super) fn hide_unprunable(plan: Plan) -> Result<Plan> {
     plan.transform_up(|node| {
-        let scan = node.downcast_ref::<DataSourceExec>();
-        let Some((config, source)) = scan.and_then(|scan| scan.downcast_to_file_source::<ParquetSource>())
+        let Some((scan, source)) =
+            file_scan(&node).and_then(|scan| Some((scan, reader::<ParquetSource>(scan)?)))
         else {
             return Ok(Transformed::no(node));
         };
         let schema = source.table_schema().file_schema();
         // The filters of joins and top-k sorts would prune even where pruning is turned off.
         let is_unprunable = |condition: &Arc<dyn PhysicalExpr>| {
-            let escapes = |name| schema.field_with_name(name).is_ok_and(|field| escapes_bounds(field.data_type()));
+            let escapes =
+                |name| schema.field_with_name(name).is_ok_and(|field| escapes_bounds(field.data_type()));
             !source.table_parquet_options().global.pruning
                 || collect_columns(condition).iter().any(|column| escapes(column.name()))
         };
@@ -38,9 +39,8 @@ pub(super) fn hide_unprunable(plan: Plan) -> Result<Plan> {
             true => case(None, vec![(condition, lit(true))], None),
             false => Ok(condition),
         });
-        let mut config = config.clone();
-        config.file_source = Arc::new(source.with_predicate(conjunction(conditions.collect::<Result<Vec<_>>>()?)));
-        Ok(Transformed::yes(DataSourceExec::from_data_source(config) as _))
+        let filter = conjunction(conditions.collect::<Result<Vec<_>>>()?);
+        Ok(Transformed::yes(with_reader(scan, source.with_predicate(filter))))
     })
     .data()
 }

@@ -55,8 +55,12 @@ fn hides_correlation(node: &LogicalPlan) -> Option<&'static str> {
             "grouping sets"
         }
         LogicalPlan::Join(join) => match join.join_type {
-            JoinType::Left | JoinType::Full | JoinType::LeftAnti if is_correlated(&join.right) => "an outer join",
-            JoinType::Right | JoinType::Full | JoinType::RightAnti if is_correlated(&join.left) => "an outer join",
+            JoinType::Left | JoinType::Full | JoinType::LeftAnti if is_correlated(&join.right) => {
+                "an outer join"
+            }
+            JoinType::Right | JoinType::Full | JoinType::RightAnti if is_correlated(&join.left) => {
+                "an outer join"
+            }
             _ => return None,
         },
         _ => return None,

@@ -74,7 +74,9 @@ impl VisitorMut for Checker<'_> {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
         match expr {
-            Expr::SimilarTo { .. } => refuse(true, "SIMILAR TO is not supported: use LIKE, or ~ with a regex"),
+            Expr::SimilarTo { .. } => {
+                refuse(true, "SIMILAR TO is not supported: use LIKE, or ~ with a regex")
+            }
             Expr::Function(call) => self.check_call(call),
             _ => Continue(()),
         }
@@ -94,7 +96,9 @@ impl Checker<'_> {
             || !call.within_group.is_empty();
         refuse(
             is_modified && self.0.udf(&name.to_string().to_lowercase()).is_ok(),
-            &format!("{name} works on one row, and takes no OVER, FILTER, DISTINCT, ORDER BY or IGNORE NULLS"),
+            &format!(
+                "{name} works on one row, and takes no OVER, FILTER, DISTINCT, ORDER BY or IGNORE NULLS"
+            ),
         )
     }
 }
@@ -145,7 +149,9 @@ impl Windows {
             || !window.order_by.is_empty() && !base.order_by.is_empty()
             || window.window_frame.is_some() && base.window_frame.is_some()
         {
-            return Break(plan_datafusion_err!("({window}) may only add an order or a frame that {name} lacks"));
+            return Break(plan_datafusion_err!(
+                "({window}) may only add an order or a frame that {name} lacks"
+            ));
         }
         base.order_by.extend(window.order_by.iter().cloned());
         base.window_frame = base.window_frame.or_else(|| window.window_frame.clone());

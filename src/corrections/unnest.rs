@@ -38,9 +38,10 @@ fn rebuild(node: LogicalPlan) -> Result<LogicalPlan> {
 fn without_keys(input: LogicalPlan) -> Result<LogicalPlan> {
     let dependencies = input.schema().functional_dependencies().iter();
     let keys: HashSet<usize> = dependencies.flat_map(|key| key.source_indices.iter().copied()).collect();
-    let columns = input.schema().columns().into_iter().enumerate().map(|(i, column)| match keys.contains(&i) {
-        true => shield(Expr::Column(column.clone())).alias_qualified(column.relation, column.name),
-        false => Expr::Column(column),
-    });
+    let columns =
+        input.schema().columns().into_iter().enumerate().map(|(i, column)| match keys.contains(&i) {
+            true => shield(Expr::Column(column.clone())).alias_qualified(column.relation, column.name),
+            false => Expr::Column(column),
+        });
     Projection::try_new(columns.collect(), input.into()).map(LogicalPlan::Projection)
 }

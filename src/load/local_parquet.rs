@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
@@ -14,7 +15,6 @@ use datafusion::datasource::file_format::parquet::apply_file_schema_type_coercio
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, RowGroupAccessPlanFilter};
 use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{
@@ -26,6 +26,7 @@ use object_store::local::LocalFileSystem;
 use rayon::prelude::*;
 
 use super::Query;
+use crate::tables::{changed, file_scan, reader};
 
 /// Smaller row groups are read as quickly by DataFusion, several at once.
 pub(super) const LARGE_ROW_GROUP: u64 = 16 << 20;
@@ -42,6 +43,8 @@ pub(super) struct LocalParquet {
 /// Some row groups of one file.
 struct Part {
     path: PathBuf,
+    listed_size: u64,
+    modified: Option<SystemTime>,
     footer: ArrowReaderMetadata,
     row_groups: Vec<usize>,
     /// For each column of the output, its place in the file.
@@ -52,8 +55,8 @@ impl LocalParquet {
     /// `None` unless `query` only picks columns, just as they are stored, from local row groups of
     /// `least_bytes` on average. It reads the footers, and so blocks.
     pub fn of(query: &Query, least_bytes: u64) -> Option<Self> {
-        let scan = query.plan.downcast_ref::<DataSourceExec>()?;
-        let (config, source) = scan.downcast_to_file_source::<ParquetSource>()?;
+        let config = file_scan(&query.plan)?;
+        let source = reader::<ParquetSource>(config)?;
         let store = query.runtime().object_store(&config.object_store_url).ok()?;
         let files = Vec::from_iter(config.file_groups.iter().flat_map(|group| group.iter()));
         let is_plain = crate::save::is_local(&store)
@@ -81,7 +84,9 @@ impl LocalParquet {
         let (Self { schema, parts }, sender) = (self.clone(), stream.tx());
         stream.spawn_blocking(move || {
             for part in parts.iter().take_while(|_| !sender.is_closed()) {
-                part.read(&schema, |batch| sender.blocking_send(Ok(batch)).is_ok())
+                let outcome = part.read(&schema, |batch| sender.blocking_send(Ok(batch)).is_ok());
+                part.check_unchanged()
+                    .and(outcome)
                     .map_err(|error| error.context(format!("Cannot read '{}'", part.path.display())))?;
             }
             Ok(())
@@ -93,8 +98,13 @@ impl LocalParquet {
 impl Part {
     fn open(file: &PartitionedFile, stored: &SchemaRef, names: &[&str], output: &SchemaRef) -> Option<Self> {
         let path = LocalFileSystem::new().path_to_filesystem(&file.object_meta.location).ok()?;
-        let mut footer =
-            ArrowReaderMetadata::load(&File::open(&path).ok()?, ArrowReaderOptions::new()).ok()?;
+        let modified = std::fs::metadata(&path).ok()?.modified().ok();
+        let options = file
+            .arrow_schema
+            .iter()
+            .cloned()
+            .fold(ArrowReaderOptions::new(), ArrowReaderOptions::with_schema);
+        let mut footer = ArrowReaderMetadata::load(&File::open(&path).ok()?, options).ok()?;
         if let Some(coerced) = apply_file_schema_type_coercions(stored, footer.schema()) {
             let options = ArrowReaderOptions::new().with_schema(Arc::new(coerced));
             footer = ArrowReaderMetadata::try_new(Arc::clone(footer.metadata()), options).ok()?;
@@ -108,7 +118,14 @@ impl Part {
         let mut in_range = RowGroupAccessPlanFilter::new(ParquetAccessPlan::new_all(all.len()));
         file.range.iter().for_each(|range| in_range.prune_by_range(all, range));
         let row_groups = in_range.build().row_group_indexes();
-        Some(Self { path, footer, row_groups, columns })
+        Some(Self { path, listed_size: file.object_meta.size, modified, footer, row_groups, columns })
+    }
+
+    /// A worker is told the time of the coordinator's copy, so this compares with the file as it was opened.
+    fn check_unchanged(&self) -> Result<()> {
+        let now = std::fs::metadata(&self.path)?;
+        let is_same = now.len() == self.listed_size && now.modified().ok() == self.modified;
+        if is_same { Ok(()) } else { Err(changed().into()) }
     }
 
     /// Each thread decodes some of the columns. It goes on while `send` returns true.

@@ -20,8 +20,8 @@ use serde::{Deserialize, Serialize};
 use super::local_parquet::{LARGE_ROW_GROUP, LocalParquet};
 use super::row_groups::limit_reads;
 use super::{Input, Reread, for_each_batch};
-use crate::corrections;
 use crate::threads::blocking;
+use crate::{corrections, tables};
 
 /// What readers may hold of any input.
 const READ_AHEAD: usize = 96 << 20;
@@ -64,6 +64,7 @@ impl Query {
         if let Some(listings) = state.runtime_env().cache_manager.get_list_files_cache() {
             listings.clear();
         }
+        tables::check_stock_tables(state.runtime_env(), &logical).await?;
         let logical = state.optimize(&logical)?;
         let is_plain = !logical.exists(|node| Ok(!is_plain_step(node)?))?;
         if is_plain {

@@ -11,8 +11,7 @@ use bytes::Bytes;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource};
-use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::physical_plan::{ParquetFileReaderFactory, ParquetSource};
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
@@ -22,6 +21,7 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::tables::{file_scan, reader, with_reader};
 use crate::threads::lock;
 
 const BYTES_PER_PERMIT: u64 = 1 << 16;
@@ -33,15 +33,14 @@ pub(super) fn limit_reads(plan: Arc<dyn ExecutionPlan>, bytes: usize) -> Result<
     let total = permits_for(bytes as u64);
     let budget = Budget { permits: Arc::new(Semaphore::new(total as usize)), total };
     plan.transform_up(|node| {
-        if let Some(scan) = node.downcast_ref::<DataSourceExec>()
-            && let Some((config, source)) = scan.downcast_to_file_source::<ParquetSource>()
+        if let Some(scan) = file_scan(&node)
+            && let Some(source) = reader::<ParquetSource>(scan)
             && let Some(inner) = source.parquet_file_reader_factory()
         {
             let readers =
                 Readers { inner: Arc::clone(inner), budget: budget.clone(), turns: Mutex::default() };
             let source = source.clone().with_parquet_file_reader_factory(Arc::new(readers));
-            let config = FileScanConfigBuilder::from(config.clone()).with_source(Arc::new(source)).build();
-            return Ok(Transformed::yes(Arc::new(scan.clone().with_data_source(Arc::new(config))) as _));
+            return Ok(Transformed::yes(with_reader(scan, source)));
         }
         Ok(Transformed::no(node))
     })

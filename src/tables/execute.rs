@@ -5,6 +5,8 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 
 use datafusion::common::TableReference;
+use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -12,16 +14,17 @@ use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
 use datafusion::physical_plan::collect;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
-use datafusion::sql::sqlparser::ast::{
-    ObjectName, ObjectNamePart, Value, VisitMut, VisitorMut,
-};
+use datafusion::sql::sqlparser::ast::{ObjectName, ObjectNamePart, Value, VisitMut, VisitorMut};
 use object_store::ObjectStore;
 use url::Url;
 
+use super::checked_sink::{Destination, check_sink};
 use super::format::{Format, extensions};
 use super::held_writes::HeldWrites;
+use super::lakes;
 use super::location::{Location, check_writable};
 use super::stores::{access_error, find_or_connect};
+use super::table::FileTable;
 use crate::threads::lock;
 
 /// Plans one of DataFusion's own statements.
@@ -36,7 +39,11 @@ pub async fn plan(ctx: &SessionContext, mut statement: Statement) -> Result<Logi
 /// their files appear only if they succeed: after a failure, a dropped future or a killed process,
 /// the old files are as they were.
 pub async fn execute(ctx: &SessionContext, plan: LogicalPlan) -> Result<DataFrame> {
-    if writes(&plan) { write_atomically(ctx, &plan).await } else { ctx.execute_logical_plan(plan).await }
+    lakes::check_stock_tables(&ctx.runtime_env(), &plan).await?;
+    match write_in(&plan) {
+        Some(write) => write_atomically(ctx, &plan, &destination(ctx, write).await?).await,
+        None => ctx.execute_logical_plan(plan).await,
+    }
 }
 
 /// Rewrites what DataFusion would misread.
@@ -98,21 +105,53 @@ fn follow_extension(copy: &mut CopyToStatement) {
     }
 }
 
-fn writes(plan: &LogicalPlan) -> bool {
+fn write_in(plan: &LogicalPlan) -> Option<&LogicalPlan> {
     match plan {
-        LogicalPlan::Copy(_) | LogicalPlan::Dml(_) => true,
-        LogicalPlan::Analyze(analyze) => writes(&analyze.input),
-        _ => false,
+        LogicalPlan::Copy(_) | LogicalPlan::Dml(_) => Some(plan),
+        LogicalPlan::Analyze(analyze) => write_in(&analyze.input),
+        _ => None,
     }
 }
 
-async fn write_atomically(ctx: &SessionContext, plan: &LogicalPlan) -> Result<DataFrame> {
+/// `None` for a table that is not made of files.
+async fn destination(ctx: &SessionContext, write: &LogicalPlan) -> Result<Option<Destination>> {
+    let keeps_keys = ctx.copied_config().options().execution.keep_partition_by_columns;
+    Ok(match write {
+        LogicalPlan::Copy(copy) => {
+            let target = ListingTableUrl::parse(&copy.output_url)?;
+            let location = Location::from(&target);
+            lakes::check_outside(&location.store(&ctx.runtime_env())?, &location, &copy.output_url).await?;
+            let keeps = copy.options.get("execution.keep_partition_by_columns");
+            Some(Destination {
+                keys: copy.partition_by.clone(),
+                keeps_keys: keeps.map_or(keeps_keys, |keeps| keeps.trim() == "true"),
+                has_null_value: copy.options.contains_key("format.null_value"),
+            })
+        }
+        LogicalPlan::Dml(insert) if let Ok(table) = source_as_provider(&insert.target) => {
+            let stock = table.downcast_ref::<ListingTable>().map(|table| Destination {
+                keys: table.options().table_partition_cols.iter().map(|(name, _)| name.clone()).collect(),
+                ..Destination::default()
+            });
+            let own = table.downcast_ref::<FileTable>().map(FileTable::destination);
+            own.or(stock).map(|destination| Destination { keeps_keys, ..destination })
+        }
+        _ => None,
+    })
+}
+
+async fn write_atomically(
+    ctx: &SessionContext,
+    plan: &LogicalPlan,
+    destination: &Option<Destination>,
+) -> Result<DataFrame> {
     let frame = DataFrame::new(ctx.state(), plan.clone());
     let mut runtime = RuntimeEnv::clone(&ctx.runtime_env());
     let stores = Arc::new(HoldingRegistry { inner: runtime.object_store_registry, held: Mutex::default() });
     runtime.object_store_registry = Arc::clone(&stores) as _;
     let task = Arc::new(frame.task_ctx().with_runtime(Arc::new(runtime)));
-    let batches = collect(frame.create_physical_plan().await?, task).await;
+    let physical = destination.iter().try_fold(frame.create_physical_plan().await?, check_sink)?;
+    let batches = collect(physical, task).await;
 
     let held = std::mem::take(&mut *lock(&stores.held));
     if let Some(failure) = held.values().find_map(|store| store.failure()) {

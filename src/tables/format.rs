@@ -61,13 +61,41 @@ impl Format {
     }
 
     /// Leaves out what lies beside the data, such as a `README.md`. Hive gives its files no extension.
-    pub fn keep_own(self, files: &mut Vec<File>) {
-        let is_own = |file: &File| Self::of_path(file.meta.location.as_ref()) == Some(self);
-        if files.iter().any(is_own) {
-            files.retain(|file| is_own(file) || extensions(file.meta.location.as_ref()).0.is_none());
+    /// A file that may be either is an error.
+    pub fn keep_own(self, files: &mut Vec<File>) -> Result<()> {
+        let format = |file: &File| Self::of_path(file.meta.location.as_ref());
+        let Some(own) = files.iter().find(|file| format(file) == Some(self)).cloned() else { return Ok(()) };
+        files.retain(|file| format(file).map_or_else(|| !self.is_beside_data(file), |other| other == self));
+        match files
+            .iter()
+            .find(|file| format(file).is_none() && extensions(file.meta.location.as_ref()).0.is_some())
+        {
+            None => Ok(()),
+            Some(other) => plan_err!(
+                "'{}' may or may not hold rows of the same table as '{}'. \
+                 Rename it, or choose the files with a glob, such as '**/*.{}' in that folder",
+                other.name,
+                own.name,
+                self.name().to_lowercase()
+            ),
         }
     }
+
+    fn is_beside_data(self, file: &File) -> bool {
+        let name = file.meta.location.filename().unwrap_or_default().to_lowercase();
+        let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
+        let is_binary = matches!(self, Self::Parquet | Self::Arrow);
+        NOTE_NAMES.contains(&stem) || NOT_DATA.contains(&extension) || is_binary && extension == "txt"
+    }
 }
+
+const NOTE_NAMES: [&str; 7] = ["readme", "license", "licence", "notice", "notes", "manifest", "changelog"];
+
+/// The extensions of documents, pictures, programs, settings, checksums and models.
+const NOT_DATA: [&str; 26] = [
+    "md", "rst", "html", "pdf", "docx", "png", "jpg", "svg", "py", "ipynb", "r", "sql", "sh", "yaml", "yml",
+    "toml", "ini", "dvc", "log", "crc", "md5", "sha256", "lock", "query", "group", "bowyer",
+];
 
 /// The compression that a file's extension names, as the value of DataFusion's `compression` option.
 pub(super) fn compression(file: &File) -> Option<&'static str> {
@@ -77,10 +105,15 @@ pub(super) fn compression(file: &File) -> Option<&'static str> {
 /// `a.CSV.gz` has the extension `csv` and the compression `gzip`.
 pub(super) fn extensions(path: &str) -> (Option<String>, Option<&'static str>) {
     let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
-    let (name, compression) = [(".gz", "gzip"), (".bz2", "bzip2"), (".xz", "xz"), (".zst", "zstd")]
-        .into_iter()
-        .find_map(|(suffix, compression)| Some((name.strip_suffix(suffix)?, Some(compression))))
-        .unwrap_or((&name, None));
+    let (name, compression) = match name.rsplit_once('.') {
+        Some((name, "gz" | "gzip")) => (name, Some("gzip")),
+        Some((name, "bz2")) => (name, Some("bzip2")),
+        Some((name, "xz")) => (name, Some("xz")),
+        Some((name, "zst" | "zstd")) => (name, Some("zstd")),
+        // The codec of the pages within.
+        Some((name, "snappy" | "lz4" | "br" | "brotli")) if name.ends_with(".parquet") => (name, None),
+        _ => (&*name, None),
+    };
     (name.rsplit_once('.').map(|(_, extension)| extension.to_owned()), compression)
 }
 

@@ -17,6 +17,7 @@ use object_store::{
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 
+use super::partitions::with_null_folders;
 use crate::save;
 use crate::threads::lock;
 
@@ -112,7 +113,7 @@ fn unfinished_marker(paths: &[Path]) -> Option<Path> {
 #[async_trait]
 impl ObjectStore for HeldWrites {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        lock(&self.writes).push((path.clone(), Write::Whole(payload, options)));
+        lock(&self.writes).push((with_null_folders(path)?, Write::Whole(payload, options)));
         Ok(HELD)
     }
 
@@ -121,6 +122,7 @@ impl ObjectStore for HeldWrites {
         path: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
+        let path = &with_null_folders(path)?;
         let upload = save::put_multipart(&self.inner, path, options).await?;
         let upload = SharedUpload(
             Arc::new(OpenUpload(Mutex::new(Some(upload)))),

@@ -1,22 +1,28 @@
 //! Learns a file's columns, and how to scan it as part of a table.
 
 use std::collections::HashMap;
+use std::io::BufReader;
 use std::sync::{Arc, Mutex};
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::{ScalarValue, internal_datafusion_err, plan_datafusion_err};
+use datafusion::common::config::ConfigFileType;
+use datafusion::common::{ScalarValue, internal_datafusion_err, plan_err};
 use datafusion::datasource::file_format::FileFormat;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::prelude::{Expr, cast, ident, lit};
+use datafusion_datasource_json::utils::JsonArrayToNdjsonReader;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStore};
 
-use super::format::{Format, compression, literal};
+use super::dictionaries::with_safe_dictionaries;
+use super::footers::Footer;
+use super::format::{Format, compression};
 use super::libsvm::LibsvmFormat;
 use super::listing::File;
-use super::{csv, footers};
+use super::whole_file::read_through;
+use super::{csv, json};
 use crate::threads::lock;
 
 /// The `OPTIONS` of `CREATE EXTERNAL TABLE`, with keys such as `format.delimiter`.
@@ -26,7 +32,31 @@ pub(super) type Options = HashMap<String, String>;
 #[derive(Debug)]
 pub(super) struct Inspection {
     pub schema: SchemaRef,
+    /// What the reader gives, where `schema` has other dictionaries.
+    stored: Option<SchemaRef>,
     pub csv: Option<csv::Survey>,
+    /// The columns with integers that a float would round.
+    pub long_integers: Vec<String>,
+    /// The reader's options that this file needs.
+    options: Options,
+    /// The types that the reader is to use in place of the file's own.
+    pub decode_as: Option<SchemaRef>,
+    pub has_misleading_statistics: bool,
+}
+
+impl Inspection {
+    fn of(schema: SchemaRef) -> Self {
+        let safe = with_safe_dictionaries(&schema);
+        Self {
+            stored: safe.is_some().then(|| Arc::clone(&schema)),
+            schema: safe.unwrap_or(schema),
+            csv: None,
+            long_integers: Vec::new(),
+            options: Options::new(),
+            decode_as: None,
+            has_misleading_statistics: false,
+        }
+    }
 }
 
 /// How to scan a file. Files with equal layouts share a scan node.
@@ -82,23 +112,23 @@ impl Inspector {
         {
             return Ok(Arc::clone(inspection));
         }
-        let mut options = self.options_for(file);
-        let inspection = Arc::new(if self.format == Format::Csv {
-            let request =
-                csv::Request::new(state, options, &self.location, &file.name, self.declared.clone())?;
-            let survey = csv::survey(store, file, request).await?;
-            Inspection { schema: survey.schema(), csv: Some(survey) }
-        } else {
-            if self.format == Format::Json {
-                // A key that first appears in the last row is a column too.
-                options.entry("format.schema_infer_max_rec".into()).or_insert(usize::MAX.to_string());
+        let unreadable = |error: DataFusionError| {
+            error.context(format!("Cannot read '{}' as {}", file.name, self.format.name()))
+        };
+        let options = self.options_for(file);
+        let inspection = Arc::new(match self.format {
+            Format::Csv => {
+                let request =
+                    csv::Request::new(state, options, &self.location, &file.name, self.declared.clone())?;
+                let survey = csv::survey(store, file, request).await?;
+                let plain = Inspection::of(survey.schema());
+                Inspection { long_integers: survey.long_integers(), csv: Some(survey), ..plain }
             }
-            footers::forget_replaced(state, &file.meta);
-            let format = self.file_format(state, &options)?;
-            let schema = format.infer_schema(state, store, std::slice::from_ref(&file.meta)).await;
-            let schema = schema.map_err(|error| self.unreadable(file, error))?;
-            footers::check_row_count(state, file)?;
-            Inspection { schema, csv: None }
+            Format::Json => self.inspect_json(state, store, file, &options).await?,
+            Format::Parquet => self.inspect_parquet(state, store, file).await.map_err(unreadable)?,
+            Format::Arrow | Format::Libsvm => {
+                Inspection::of(self.stock_schema(state, store, file, &options).await.map_err(unreadable)?)
+            }
         });
         if matches!(self.format, Format::Csv | Format::Json | Format::Libsvm) {
             lock(&self.known).insert(file.name.clone(), (file.meta.clone(), Arc::clone(&inspection)));
@@ -106,28 +136,77 @@ impl Inspector {
         Ok(inspection)
     }
 
-    fn unreadable(&self, file: &File, error: DataFusionError) -> DataFusionError {
-        // Arrow's own message would quote the whole array.
-        if ["found Array", "parsing a list"].iter().any(|sign| error.to_string().contains(sign)) {
-            return plan_datafusion_err!(
-                "Cannot read '{}': its lines are not JSON objects.\nIf it is one array of objects:\n  \
-                 SET datafusion.optimizer.repartition_file_scans = false; \
-                 CREATE EXTERNAL TABLE t STORED AS JSON LOCATION {} OPTIONS ('newline_delimited' 'false');",
-                file.name,
-                literal(&self.location)
+    async fn stock_schema(
+        &self,
+        state: &dyn Session,
+        store: &Arc<dyn ObjectStore>,
+        file: &File,
+        options: &Options,
+    ) -> Result<SchemaRef> {
+        self.file_format(state, options)?.infer_schema(state, store, std::slice::from_ref(&file.meta)).await
+    }
+
+    async fn inspect_parquet(
+        &self,
+        state: &dyn Session,
+        store: &Arc<dyn ObjectStore>,
+        file: &File,
+    ) -> Result<Inspection> {
+        let footer = Footer::fetch(state, store, &file.meta).await?;
+        let mut options = self.options.clone();
+        if footer.has_int96_from_arrow() {
+            options.entry("format.coerce_int96".into()).or_insert("ns".into());
+        }
+        let has_misleading_statistics = footer.has_misleading_statistics();
+        if has_misleading_statistics {
+            options.insert("format.pruning".into(), false.to_string());
+        }
+        let plain = Inspection::of(self.stock_schema(state, store, file, &options).await?);
+        let decode_as = if plain.stored.is_some() { footer.safe_schema()? } else { None };
+        Ok(Inspection {
+            long_integers: footer.long_integers(),
+            options,
+            decode_as,
+            has_misleading_statistics,
+            ..plain
+        })
+    }
+
+    async fn inspect_json(
+        &self,
+        state: &dyn Session,
+        store: &Arc<dyn ObjectStore>,
+        file: &File,
+        options: &Options,
+    ) -> Result<Inspection> {
+        let mut stock = state.default_table_options();
+        stock.set_config_format(ConfigFileType::JSON);
+        stock.alter_with_string_hash_map(options)?;
+        let (name, location) = (file.name.clone(), self.location.clone());
+        let read = move |bytes| match stock.json.newline_delimited {
+            true => json::Columns::read(BufReader::new(bytes), &name, &location),
+            false => json::Columns::read(JsonArrayToNdjsonReader::new(bytes), &name, &location),
+        };
+        let columns = read_through(store, file, stock.json.compression.into(), read).await?;
+        if let (Some(name), None) = (columns.rounded(), &self.declared) {
+            return plan_err!(
+                "Cannot read '{}': \"{name}\" holds integers that are too long for a float, and no other type holds \
+                 all its numbers. Declare the columns' types with CREATE EXTERNAL TABLE",
+                file.name
             );
         }
-        error.context(format!("Cannot read '{}' as {}", file.name, self.format.name()))
+        Ok(Inspection { long_integers: columns.long_integers(), ..Inspection::of(columns.schema().into()) })
     }
 
     /// How to get the columns of `table` out of `file`.
     pub fn layout(&self, file: &File, inspection: &Inspection, table: &SchemaRef) -> Result<Layout> {
-        let options = self.options_for(file);
+        let mut options = self.options_for(file);
+        options.extend(inspection.options.clone());
         match (&inspection.csv, self.format) {
             (Some(survey), _) => survey.layout(options, table),
             // The other readers find columns by name.
             (_, Format::Arrow | Format::Libsvm) => {
-                let schema = Arc::clone(&inspection.schema);
+                let schema = Arc::clone(inspection.stored.as_ref().unwrap_or(&inspection.schema));
                 let columns = by_name(table, |name| schema.column_with_name(name).map(|_| ident(name)))?;
                 Ok(Layout { options, schema, columns: Some(columns), filter: None })
             }

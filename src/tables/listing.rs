@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use datafusion::common::plan_datafusion_err;
 use datafusion::error::Result;
-use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use futures::TryStreamExt;
+use futures::{TryFutureExt, TryStreamExt, try_join};
 use glob::Pattern;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use walkdir::WalkDir;
 
 use super::held_writes::UNFINISHED_PREFIX;
-use super::location::Location;
+use super::lakes;
+use super::location::{Location, full_name};
 use super::stores::access_error;
+use crate::save::is_local;
 
 /// A file, a folder or a glob.
 #[derive(Debug, Clone)]
@@ -37,11 +39,18 @@ pub(super) struct File {
     pub name: String,
 }
 
+#[derive(Default)]
+struct Listing {
+    objects: Vec<ObjectMeta>,
+    /// The symbolic links among them and their folders.
+    links: Vec<Path>,
+}
+
 impl Source {
     pub fn parse(text: &str) -> Result<Self> {
         let wildcard = text.find(['*', '?', '[']).filter(|_| !std::path::Path::new(text).exists());
         let Some(wildcard) = wildcard else {
-            return Ok(Self { text: text.into(), base: Location::parse(text)?, glob: Vec::new() });
+            return Ok(Self { text: text.into(), base: Location::parse_existing(text)?, glob: Vec::new() });
         };
         let (base, glob) =
             text.split_at(text[..wildcard].rfind(std::path::is_separator).map_or(0, |i| i + 1));
@@ -52,7 +61,7 @@ impl Source {
             .map_err(|cause| plan_datafusion_err!("'{text}' is not a valid glob: {cause}"))?;
         Ok(Self {
             text: text.into(),
-            base: Location::parse(if base.is_empty() { "./" } else { base })?,
+            base: Location::parse_existing(if base.is_empty() { "./" } else { base })?,
             glob,
         })
     }
@@ -64,33 +73,48 @@ impl Source {
     /// The files in order of their paths, without hidden and empty ones.
     pub async fn list(&self, runtime: &RuntimeEnv) -> Result<Vec<File>> {
         let store = self.base.store(runtime)?;
-        let objects = self.objects(&store).await.map_err(|error| access_error(&self.text, error))?;
+        let objects = self.objects(&store).map_err(|error| access_error(&self.text, error));
+        let (Listing { objects, links }, ()) =
+            try_join!(objects, lakes::check_outside(&store, &self.base, &self.text))?;
+        let mut lakes = lakes::among(&objects);
         let mut files: Vec<File> = objects.into_iter().filter_map(|meta| self.file(meta)).collect();
+        lakes.retain(|table| files.iter().any(|file| table.holds(&file.meta.location)));
+        lakes.first().map_or(Ok(()), |table| table.refuse(&self.base, &self.text))?;
         files.sort_by(|a, b| a.meta.location.cmp(&b.meta.location));
+        for link in links {
+            let folder = format!("{link}/");
+            let first_within = files.partition_point(|file| file.meta.location.as_ref() < folder.as_str());
+            if files.get(first_within).is_some_and(|file| file.meta.location.prefix_matches(&link))
+                || files.binary_search_by(|file| file.meta.location.cmp(&link)).is_ok()
+            {
+                lakes::check_outside(&store, &Location { path: link, ..self.base.clone() }, &self.text)
+                    .await?;
+            }
+        }
         Ok(files)
     }
 
     /// In a bucket, a name without a slash may be an object or a folder. The likelier is tried first.
-    async fn objects(&self, store: &Arc<dyn ObjectStore>) -> object_store::Result<Vec<ObjectMeta>> {
+    async fn objects(&self, store: &Arc<dyn ObjectStore>) -> object_store::Result<Listing> {
         if self.base.is_folder {
             return self.folder(store).await;
         }
         let object = || async {
             match store.head(&self.base.path).await {
-                Err(object_store::Error::NotFound { .. }) => Ok(Vec::new()),
-                meta => meta.map(|meta| vec![meta]),
+                Err(object_store::Error::NotFound { .. }) => Ok(Listing::default()),
+                meta => meta.map(|meta| Listing { objects: vec![meta], links: Vec::new() }),
             }
         };
         if self.base.path.extension().is_some() {
             let found = object().await?;
-            if found.is_empty() { self.folder(store).await } else { Ok(found) }
+            if found.objects.is_empty() { self.folder(store).await } else { Ok(found) }
         } else {
             let found = self.folder(store).await?;
-            if found.is_empty() { object().await } else { Ok(found) }
+            if found.objects.is_empty() { object().await } else { Ok(found) }
         }
     }
 
-    async fn folder(&self, store: &Arc<dyn ObjectStore>) -> object_store::Result<Vec<ObjectMeta>> {
+    async fn folder(&self, store: &Arc<dyn ObjectStore>) -> object_store::Result<Listing> {
         let base = &self.base.path;
         // A glob's first level often spares a walk through large unrelated folders.
         let (mut objects, mut folders) = (Vec::new(), vec![base.clone()]);
@@ -104,9 +128,22 @@ impl Source {
         for folder in &folders {
             objects.extend(store.list(Some(folder)).try_collect::<Vec<_>>().await?);
         }
+        let mut links = Vec::new();
+        if is_local(store) {
+            let walks =
+                folders.into_iter().map(|folder| (folder, usize::MAX)).chain([(base.clone(), 1)]).collect();
+            links = tokio::task::spawn_blocking(|| links_in(walks)).await?;
+        }
+        // The local store leaves out a link whose file is gone. Listed, it fails when it is read.
+        objects.extend(links.iter().filter(|link| !std::path::Path::new(&format!("/{link}")).exists()).map(
+            |link| {
+                let (location, last_modified) = (link.clone(), Default::default());
+                ObjectMeta { location, last_modified, size: u16::MAX.into(), e_tag: None, version: None }
+            },
+        ));
         let unfinished = unfinished_files(store, &objects).await?;
         objects.retain(|meta| !unfinished.contains(meta.location.as_ref()));
-        Ok(objects)
+        Ok(Listing { objects, links })
     }
 
     fn file(&self, meta: ObjectMeta) -> Option<File> {
@@ -117,7 +154,7 @@ impl Source {
         }
         let name = match names.pop() {
             None => self.text.clone(),
-            Some(_) => full_name(&self.base.store_url, &meta.location),
+            Some(_) => full_name(&self.base.store_url, meta.location.as_ref()),
         };
         Some(File { meta, folders: names, name })
     }
@@ -128,11 +165,6 @@ impl Source {
         (name.starts_with('.') || name.starts_with('_') && !name.contains('='))
             && !self.glob.iter().any(|level| level.as_str().starts_with(&name[..1]) && level.matches(name))
     }
-}
-
-/// A file's absolute path, or its URL.
-pub(super) fn full_name(store: &ObjectStoreUrl, path: &Path) -> String {
-    if store.as_str() == "file:///" { format!("/{path}") } else { format!("{store}{path}") }
 }
 
 /// Whether `glob` matches the path, or a folder that holds it.
@@ -160,4 +192,14 @@ async fn unfinished_files(
         paths.extend(String::from_utf8_lossy(&list).lines().map(str::to_owned));
     }
     Ok(paths)
+}
+
+/// The symbolic links in local folders, each searched to some depth.
+fn links_in(folders: Vec<(Path, usize)>) -> Vec<Path> {
+    let walk = |(folder, depth)| WalkDir::new(format!("/{folder}")).max_depth(depth).follow_links(true);
+    let links = folders.into_iter().flat_map(walk).filter_map(|entry| match entry {
+        Ok(entry) => entry.path_is_symlink().then(|| entry.into_path()),
+        Err(error) => error.path().filter(|path| path.is_symlink()).map(Into::into),
+    });
+    links.filter_map(|link| Path::from_absolute_path(link).ok()).collect()
 }

@@ -4,6 +4,7 @@ use std::path::{Component, PathBuf};
 use std::sync::Arc;
 
 use datafusion::common::{plan_datafusion_err, plan_err};
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -68,6 +69,19 @@ impl Location {
         }
     }
 
+    /// Like [`parse`](Self::parse), for reading: a key in S3 may then have `//` in it.
+    pub fn parse_existing(text: &str) -> Result<Self> {
+        match text.split_once("://") {
+            Some((scheme @ ("s3" | "s3a"), rest)) if let Some((bucket, key)) = rest.split_once('/') => {
+                Self::parse(&format!(
+                    "{scheme}://{bucket}/{}",
+                    with_named_folders(key.trim_start_matches('/'))
+                ))
+            }
+            _ => Self::parse(text),
+        }
+    }
+
     fn local(text: &str) -> Result<Self> {
         let given = match (text.strip_prefix("~/"), std::env::home_dir()) {
             (Some(rest), Some(home)) => home.join(rest),
@@ -101,6 +115,29 @@ impl Location {
             segments.pop_if_empty().extend(self.path.parts()).extend(self.is_folder.then_some(""));
         }
         url
+    }
+}
+
+impl From<&ListingTableUrl> for Location {
+    fn from(url: &ListingTableUrl) -> Self {
+        Self { store_url: url.object_store(), path: url.prefix().clone(), is_folder: url.is_collection() }
+    }
+}
+
+/// Stands for the folder between the slashes of `a//b` in a bucket. No character of it is escaped in a URL or in XML.
+pub(super) const UNNAMED_FOLDER: &str = "unnamed-folder-5d1c7e0b";
+
+pub(super) fn with_named_folders(key: &str) -> String {
+    let Some((folders, last)) = key.rsplit_once('/') else { return key.into() };
+    let folders = folders.split('/').map(|name| if name.is_empty() { UNNAMED_FOLDER } else { name });
+    Vec::from_iter(folders.chain([last])).join("/")
+}
+
+/// A file's absolute path, or its URL.
+pub(super) fn full_name(store: &ObjectStoreUrl, path: &str) -> String {
+    match store.as_str() {
+        "file:///" => format!("/{path}"),
+        _ => format!("{store}{}", path.replace(UNNAMED_FOLDER, "")),
     }
 }
 

@@ -1,9 +1,9 @@
 //! One schema for files whose columns differ in order, number or width.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
@@ -15,15 +15,22 @@ use super::listing::File;
 pub(super) fn merge(files: &[File], inspections: &[Arc<Inspection>]) -> Result<Schema> {
     let mut columns: Vec<(Field, &File)> = Vec::new();
     let mut positions = HashMap::new();
+    let surveys = || inspections.iter().filter_map(|inspection| inspection.csv.as_ref());
+    // One file's 007 shows that another's 123 is a code too.
+    let codes: HashSet<&str> = surveys().flat_map(|survey| survey.code_columns()).collect();
     for (file, inspection) in files.iter().zip(inspections) {
+        check_names(file, &inspection.schema)?;
         for field in inspection.schema.fields() {
+            let found =
+                if codes.contains(field.name().as_str()) { &DataType::Utf8 } else { field.data_type() };
             let position = *positions.entry(field.name()).or_insert(columns.len());
             let Some((merged, origin)) = columns.get_mut(position) else {
                 // A file that is added later may lack the column.
-                columns.push((field.as_ref().clone().with_nullable(true), file));
+                columns
+                    .push((field.as_ref().clone().with_data_type(found.clone()).with_nullable(true), file));
                 continue;
             };
-            let Some(wider) = widen(merged.data_type(), field.data_type()) else {
+            let Some(wider) = widen(merged.data_type(), found) else {
                 return plan_err!(
                     "Column \"{}\" is {} in '{}' but {} in '{}'. \
                      Declare the columns' types with CREATE EXTERNAL TABLE, or read the files apart",
@@ -40,20 +47,56 @@ pub(super) fn merge(files: &[File], inspections: &[Arc<Inspection>]) -> Result<S
             }
         }
     }
-    let surveys = || inspections.iter().filter_map(|inspection| inspection.csv.as_ref());
     for (field, _) in &mut columns {
         if field.data_type().is_null() && surveys().any(|survey| survey.may_hold_text(field.name())) {
             field.set_data_type(DataType::Utf8);
         }
     }
-    Ok(Schema::new(columns.into_iter().map(|(field, _)| field).collect::<Vec<_>>()))
+    let table = Schema::new(columns.into_iter().map(|(field, _)| field).collect::<Vec<_>>());
+    files
+        .iter()
+        .zip(inspections)
+        .try_for_each(|(file, inspection)| check_integers(&table, file, inspection))?;
+    Ok(table)
+}
+
+/// The readers find a column by its name, and would give the first one's values for both.
+fn check_names(file: &File, schema: &Schema) -> Result<()> {
+    let mut names = HashSet::new();
+    match schema.fields().iter().find(|field| !names.insert(field.name())) {
+        Some(field) => {
+            plan_err!("Cannot read '{}': it has two columns named \"{}\"", file.name, field.name())
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_integers(table: &Schema, file: &File, inspection: &Inspection) -> Result<()> {
+    let is_float = |schema: &Schema, name| {
+        schema.field_with_name(name).is_ok_and(|field| field.data_type().is_floating())
+    };
+    match inspection
+        .long_integers
+        .iter()
+        .find(|name| is_float(table, name) && !is_float(&inspection.schema, name))
+    {
+        Some(name) => plan_err!(
+            "Column \"{name}\" holds integers in '{}' that are too long for the floats that it holds in other files. \
+             Declare the columns' types with CREATE EXTERNAL TABLE, or read the files apart",
+            file.name
+        ),
+        None => Ok(()),
+    }
 }
 
 /// Refuses a file, added or changed since the table was made, whose values the table's types would cut.
-pub(super) fn check_fits(table: &Schema, file: &File, schema: &Schema) -> Result<()> {
+pub(super) fn check_fits(table: &Schema, file: &File, inspection: &Inspection) -> Result<()> {
+    check_names(file, &inspection.schema)?;
+    check_integers(table, file, inspection)?;
     let types: HashMap<_, _> = table.fields().iter().map(|field| (field.name(), field.data_type())).collect();
-    for field in schema.fields() {
+    for field in inspection.schema.fields() {
         if let Some(&expected) = types.get(field.name())
+            && !(expected.is_string() && inspection.csv.is_some())
             && widen(expected, field.data_type()).as_ref() != Some(expected)
         {
             return plan_err!(
@@ -83,9 +126,19 @@ pub(super) fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
             Some(Timestamp(*x.max(y), zone.clone()))
         }
         (Date32, time @ Timestamp(_, None)) | (time @ Timestamp(_, None), Date32) => Some(time.clone()),
-        (List(x), List(y)) => {
-            let item = x.as_ref().clone().with_data_type(widen(x.data_type(), y.data_type())?);
-            Some(List(item.with_nullable(x.is_nullable() || y.is_nullable()).into()))
+        (FixedSizeList(x, n), FixedSizeList(y, m)) if n == m => Some(FixedSizeList(widen_field(x, y)?, *n)),
+        // polars writes large lists, and names their items otherwise than pyarrow.
+        (LargeList(x), LargeList(y) | List(y) | FixedSizeList(y, _))
+        | (List(x) | FixedSizeList(x, _), LargeList(y)) => Some(LargeList(widen_field(x, y)?)),
+        (List(x) | FixedSizeList(x, _), List(y) | FixedSizeList(y, _)) => Some(List(widen_field(x, y)?)),
+        (Struct(x), Struct(y)) => {
+            let shared = x.iter().map(|field| match y.find(field.name()) {
+                Some((_, other)) => widen_field(field, other),
+                None => Some(nullable(field)),
+            });
+            let added =
+                y.iter().filter(|field| x.find(field.name()).is_none()).map(|field| Some(nullable(field)));
+            shared.chain(added).collect::<Option<_>>().map(Struct)
         }
         _ => {
             let mut merged = Field::new("", a.clone(), true);
@@ -93,4 +146,13 @@ pub(super) fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
             Some(merged.data_type().clone())
         }
     }
+}
+
+fn widen_field(x: &FieldRef, y: &FieldRef) -> Option<FieldRef> {
+    let field = x.as_ref().clone().with_data_type(widen(x.data_type(), y.data_type())?);
+    Some(field.with_nullable(x.is_nullable() || y.is_nullable()).into())
+}
+
+fn nullable(field: &FieldRef) -> FieldRef {
+    field.as_ref().clone().with_nullable(true).into()
 }

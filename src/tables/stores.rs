@@ -37,6 +37,8 @@ mod s3 {
     use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 
     use super::*;
+    use crate::tables::empty_folders::EmptyFolders;
+    use crate::tables::uploads::PatientUploads;
 
     pub fn connect(url: &Url) -> Result<Arc<dyn ObjectStore>> {
         let mut builder = AmazonS3Builder::from_env().with_url(url.as_str());
@@ -50,7 +52,12 @@ mod s3 {
         if endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")) {
             builder = builder.with_allow_http(true);
         }
-        Ok(Arc::new(builder.with_http_connector(crate::tables::uploads::PatientUploads).build()?))
+        let region = builder.get_config_value(&Key::Region).unwrap_or_else(|| "us-east-1".into());
+        let credentials = Arc::default();
+        let connector = EmptyFolders { inner: PatientUploads, region, credentials: Arc::clone(&credentials) };
+        let store = builder.with_http_connector(connector).build()?;
+        credentials.get_or_init(|| Arc::clone(store.credentials()));
+        Ok(Arc::new(store))
     }
 
     /// Without any of these the client would wait for a metadata service that most machines lack.

@@ -26,11 +26,12 @@ use datafusion_datasource::{TableSchema, compute_all_files_statistics};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStore;
 
+use super::checked_sink::Destination;
 use super::format::Format;
 use super::inspect::{Inspection, Inspector, Layout};
 use super::listing::{File, Source};
 use super::location::check_writable;
-use super::{partitions, schema};
+use super::{checked_scan, lakes, partitions, schema};
 
 #[derive(Debug)]
 pub(super) struct FileTable {
@@ -55,7 +56,7 @@ impl FileTable {
         declared_partitions: Option<Vec<Field>>,
         definition: Option<String>,
     ) -> Result<Self> {
-        inspector.format.keep_own(&mut files);
+        inspector.format.keep_own(&mut files)?;
         let file_schema = match &inspector.declared {
             Some(declared) => Arc::clone(declared),
             None => {
@@ -72,6 +73,14 @@ impl FileTable {
         Ok(Self { sources, inspector, schema, definition })
     }
 
+    pub fn destination(&self) -> Destination {
+        Destination {
+            keys: self.schema.table_partition_cols().iter().map(|column| column.name().clone()).collect(),
+            has_null_value: self.inspector.options.contains_key("format.null_value"),
+            ..Destination::default()
+        }
+    }
+
     fn prunes_folders(&self, filter: &Expr) -> bool {
         let names: Vec<&str> = self.schema.table_partition_cols().iter().map(|c| c.name().as_str()).collect();
         !names.is_empty() && expr_applicable_for_cols(&names, filter)
@@ -84,7 +93,7 @@ impl FileTable {
         filters: &[Expr],
     ) -> Result<(Vec<File>, Vec<PartitionedFile>)> {
         let mut files = list(state, &self.sources, self.inspector.declared.is_some()).await?;
-        self.inspector.format.keep_own(&mut files);
+        self.inspector.format.keep_own(&mut files)?;
         let columns = self.schema.table_partition_cols();
         let schema = DFSchema::try_from(Schema::new(columns.clone()))?;
         let filters: Vec<Expr> =
@@ -135,9 +144,7 @@ impl FileTable {
                 .with_statistics(statistics)
                 .with_limit(limit.filter(|_| layout.filter.is_none()));
         let Some(mut columns) = layout.columns else {
-            return format
-                .create_physical_plan(state, scan.with_projection_indices(projection.cloned())?.build())
-                .await;
+            return plan_scan(state, &format, scan.with_projection_indices(projection.cloned())?).await;
         };
 
         columns.extend(partitions.iter().map(|column| ident(column.name())));
@@ -146,8 +153,7 @@ impl FileTable {
         let used: HashSet<&str> =
             expressions.flat_map(Expr::column_refs).map(|column| column.name()).collect();
         let read = (0..readable.len()).filter(|&i| used.contains(readable[i].name().as_str())).collect();
-        let mut scan =
-            format.create_physical_plan(state, scan.with_projection_indices(Some(read))?.build()).await?;
+        let mut scan = plan_scan(state, &format, scan.with_projection_indices(Some(read))?).await?;
         let scanned = DFSchema::try_from(scan.schema())?;
         if let Some(filter) = layout.filter {
             scan = Arc::new(FilterExec::try_new(state.create_physical_expr(filter, &scanned)?, scan)?);
@@ -178,6 +184,18 @@ pub(super) async fn list(state: &dyn Session, sources: &[Source], may_be_empty: 
     Ok(files)
 }
 
+async fn plan_scan(
+    state: &dyn Session,
+    format: &Arc<dyn FileFormat>,
+    scan: FileScanConfigBuilder,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let plan = format.create_physical_plan(state, scan.build()).await?;
+    match checked_scan::file_scan(&plan) {
+        Some(scan) => checked_scan::check(scan.clone(), state.runtime_env()),
+        None => Ok(plan),
+    }
+}
+
 async fn with_statistics(
     state: &dyn Session,
     store: &Arc<dyn ObjectStore>,
@@ -190,11 +208,12 @@ async fn with_statistics(
         let same = |field: &Arc<Field>| field.name() == own.name() && field.data_type() == own.data_type();
         schema.fields().get(i).is_some_and(same) || schema.fields().iter().any(same)
     });
-    let statistics = if same_types && state.config().collect_statistics() {
-        format.infer_stats(state, store, Arc::clone(schema), &file.object_meta).await?
-    } else {
-        Statistics::new_unknown(schema)
-    };
+    let statistics =
+        if same_types && !inspection.has_misleading_statistics && state.config().collect_statistics() {
+            format.infer_stats(state, store, Arc::clone(schema), &file.object_meta).await?
+        } else {
+            Statistics::new_unknown(schema)
+        };
     Ok(file.with_statistics(Arc::new(statistics)))
 }
 
@@ -231,7 +250,7 @@ impl TableProvider for FileTable {
         let mut layouts: Vec<(Layout, Vec<Part>)> = Vec::new();
         for ((file, mut part), inspection) in files.iter().zip(parts).zip(inspections) {
             if self.inspector.declared.is_none() {
-                schema::check_fits(self.schema.file_schema(), file, &inspection.schema)?;
+                schema::check_fits(self.schema.file_schema(), file, &inspection)?;
             }
             if let Some(bytes) = inspection.csv.as_ref().and_then(|survey| survey.data.as_ref()) {
                 if bytes.is_empty() {
@@ -239,6 +258,7 @@ impl TableProvider for FileTable {
                 }
                 part = part.with_range(bytes.start as i64, bytes.end.min(file.meta.size) as i64);
             }
+            part.arrow_schema = inspection.decode_as.clone();
             let layout = self.inspector.layout(file, &inspection, self.schema.file_schema())?;
             match layouts.iter_mut().find(|(known, _)| *known == layout) {
                 Some((_, parts)) => parts.push((part, inspection)),
@@ -276,6 +296,7 @@ impl TableProvider for FileTable {
             );
         }
         check_writable(&source.text)?;
+        lakes::check_outside(&source.base.store(state.runtime_env())?, &source.base, &source.text).await?;
         let partitions = self.schema.table_partition_cols().iter();
         let options = ListingOptions::new(inspector.file_format(state, &inspector.options)?)
             .with_table_partition_cols(

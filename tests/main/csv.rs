@@ -112,11 +112,64 @@ async fn dates_are_dates_however_they_are_shown() {
 }
 
 #[tokio::test]
-async fn na_is_missing_in_text_only_where_the_file_shows_it() {
-    assert_eq!(read("sex,mass\nmale,1\nNA,NA\n").await, ["NULL|NULL", "male|1"]);
+async fn a_word_in_a_text_column_is_text_whatever_the_other_columns_hold() {
+    assert_eq!(read("sex,mass\nmale,1\nNA,NA\n").await, ["NA|NULL", "male|1"]);
     assert_eq!(read("sex,mass\nmale,1\nNA,2\n").await, ["NA|2", "male|1"]);
-    assert_eq!(read("region,mass\nNA,1\n").await, ["NA|1"]);
-    assert_eq!(read("country,mass\nDE,1\nNA,NA\n").await, ["DE|1", "NA|NULL"]);
+    assert_eq!(read("region,mass\nNA,1\nNA,NA\n").await, ["NA|1", "NA|NULL"]);
+}
+
+#[tokio::test]
+async fn digits_that_no_number_would_keep_are_text() {
+    assert_eq!(read("code,n\n\"01234\",1\n1234,2\n00501,3\n").await, ["00501|3", "01234|1", "1234|2"]);
+    assert_eq!(read("id\n12e345\n1e3\n").await, ["12e345", "1e3"]);
+    let long = "1234567890".repeat(4);
+    assert_eq!(read(&format!("id\n{long}\n")).await, [long]);
+    assert_eq!(read("x\n0\n0.5\n100000000000000000000\n").await, ["0.0", "0.5", "1e20"]);
+    let tables = offered("id\n0.5\n9007199254740993\n", "too long for a float: line 3").await;
+    assert_eq!(tables, [["0.5", "9007199254740993"]]);
+
+    let scratch = Scratch::new();
+    scratch.write("a.csv", "zip\n10001\n");
+    scratch.write("b.csv", "zip\n02134\n");
+    assert_eq!(scratch.rows("SELECT zip FROM '$dir'").await, ["02134", "10001"]);
+}
+
+#[tokio::test]
+async fn times_keep_their_year_and_their_zone() {
+    assert_eq!(
+        read("t\n31/12/9999 23:59\n13/01/1900 10:30\n").await,
+        ["1900-01-13T10:30:00", "9999-12-31T23:59:00"]
+    );
+    assert_eq!(read("t\n9999-12-31 23:59:59.9999999\n").await, ["9999-12-31T23:59:59.999999"]);
+    assert_eq!(read("t\n2024-01-31 00:00:00.123456789\n").await, ["2024-01-31T00:00:00.123456789"]);
+    assert_eq!(
+        read("t\n2024-01-31T10:00:00+02:00\n2024-01-31 10:00:00Z\n").await,
+        ["2024-01-31T08:00:00Z", "2024-01-31T10:00:00Z"]
+    );
+    offered("t\n2024-01-31T10:00:00+02:00\n2024-01-31T10:00:00\n", "with and without a zone: line 3").await;
+}
+
+#[tokio::test]
+async fn stray_quotes_lose_no_rows() {
+    let tables = offered("id\ttitle\tn\n1\t\"Big one\t5\n2\ta 12\" pipe\t7\n", "quote on line 2").await;
+    assert_eq!(tables[0], ["1|\"Big one|5", "2|a 12\" pipe|7"]);
+    let tables = offered("id,title,n\n1,\"Big,5\n2,pipe 12\",7\n", "lines that look like rows").await;
+    assert_eq!(tables, [&["1|\"Big|5", "2|pipe 12\"|7"][..], &["1|Big,5\n2,pipe 12|7"]]);
+    assert_eq!(offered("id,title\n1,\"a \\\"b\\\" c\"\n", "quote on line 2").await[1], ["1|a \"b\" c"]);
+    assert_eq!(
+        read("\u{feff}\"id\",title\n1,12\" pipe\n2,\"a \"\"b\"\"\"\n").await,
+        ["1|12\" pipe", "2|a \"b\""]
+    );
+}
+
+#[tokio::test]
+async fn comments_end_with_any_line_end() {
+    for line_end in ["\n", "\r\n", "\r"] {
+        let scratch = Scratch::new();
+        scratch.write("a.csv", format!("# from,\"the\" shop\n{CLEAN}# end\n").replace('\n', line_end));
+        let table = "CREATE EXTERNAL TABLE t STORED AS CSV LOCATION '$dir/a.csv' OPTIONS (comment '#')";
+        assert_eq!(scratch.rows(&format!("{table}; SELECT * FROM t")).await, ROWS, "{line_end:?}");
+    }
 }
 
 #[tokio::test]

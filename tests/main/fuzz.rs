@@ -2,29 +2,10 @@
 
 use bowyer::Statement;
 
+use crate::dice::{Dice, cases};
 use crate::scratch::Scratch;
-use crate::support::noise;
-
-fn cases(usual: usize) -> impl Iterator<Item = Dice> {
-    let factor = std::env::var("BOWYER_FUZZ").map_or(1, |factor| factor.parse().unwrap());
-    (0..usual * factor).map(|case| Dice { case, throws: 0 })
-}
-
-struct Dice {
-    case: usize,
-    throws: u64,
-}
 
 impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
-        self.throws += 1;
-        (noise(self.case, self.throws) * bound as f64) as usize
-    }
-
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())]
-    }
-
     /// `text` with a few bytes dropped, or replaced by some of `pieces`.
     fn mutate(&mut self, text: &str, pieces: &[&[u8]]) -> Vec<u8> {
         let mut bytes = text.as_bytes().to_vec();

@@ -35,3 +35,38 @@ async fn a_model_file_past_the_limit_is_not_read() {
     std::fs::File::create(scratch.path("m.json")).unwrap().set_len((4 << 30) + 1).unwrap();
     scratch.fails("CREATE MODEL m FROM '$dir/m.json'", &["m.json", "the limit is 4 GiB"]).await;
 }
+
+/// Each is one deep tree, though its text has no parentheses.
+fn chains(links: usize) -> [String; 4] {
+    let repeat = |operand: &str, operator: &str| vec![operand; links + 1].join(operator);
+    let tables = Vec::from_iter((1..=links / 2).map(|n| format!("t{n} AS (SELECT * FROM t{})", n - 1)));
+    [
+        format!("SELECT {} FROM range(1, 2)", repeat("'a'", " || ")),
+        format!("SELECT 1 FROM range(1, 2) WHERE {}", repeat("value < random() + 1", " OR ")),
+        vec!["SELECT 1"; links / 2].join(" UNION ALL "),
+        format!("WITH t0 AS (SELECT 1), {} SELECT * FROM t{}", tables.join(", "), links / 2),
+    ]
+}
+
+#[cfg(feature = "cli")]
+#[test]
+fn the_command_runs_a_statement_up_to_the_limit_on_nesting() {
+    use crate::command::{Outcome, bowyer};
+    for statement in chains(490) {
+        assert!(bowyer(&Scratch::new(), &[&statement]).succeeds().lines().count() > 1);
+    }
+}
+
+#[tokio::test]
+async fn a_statement_past_the_limit_on_nesting_is_refused() {
+    let scratch = Scratch::new();
+    for statement in chains(510).into_iter().chain(chains(30_000)) {
+        let message = scratch.try_rows(&statement).await.unwrap_err().to_string();
+        assert!(message.contains("the limit is 500"), "{message}");
+    }
+    let wide = vec!["-1"; 5000].join(", ");
+    assert_eq!(
+        scratch.rows(&format!("SELECT value FROM range(-1, 2) WHERE value IN ({wide})")).await,
+        ["-1"]
+    );
+}

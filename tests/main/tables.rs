@@ -19,7 +19,7 @@ async fn a_folder_is_all_its_data_files_at_any_depth() {
     let scratch =
         numbered(&[&["d/a.parquet", "d/2024/b.parquet", "d/2024/01/c.PARQUET"][..], &hidden].concat()).await;
     scratch.write("d/_SUCCESS", "");
-    scratch.write("d/_delta_log/0.json", "{}");
+    scratch.write("d/_logs/0.json", "{}");
     scratch.write("d/README.md", "About");
     for table in ["'$dir/d'", "'$dir/d/'", "'file://$dir/d/'", "'$dir/d/2024/../'"] {
         assert_eq!(scratch.rows(&format!("SELECT x FROM {table}")).await, ["0", "1", "2"]);
@@ -195,7 +195,7 @@ async fn a_parquet_scan_is_the_one_that_datafusion_plans() {
     let file = "testdata/flights.parquet";
     let ours = Scratch::new().ctx;
     let stock = SessionContext::new_with_config(Scratch::config()).enable_url_table();
-    for query in ["SELECT carrier FROM $t WHERE distance > 4000", "SELECT count(*), max(distance) FROM $t"] {
+    for query in ["SELECT carrier FROM $t WHERE month > 11", "SELECT count(*), max(month) FROM $t"] {
         let mut plans = Vec::new();
         for ctx in [&ours, &stock] {
             let frame = ctx.sql(&query.replace("$t", &format!("'{file}'"))).await.unwrap();

@@ -80,7 +80,11 @@ fn group_without_bounds(group: &FileGroup, columns: &[usize]) -> FileGroup {
     for file in &mut files {
         file.statistics = file.statistics.as_deref().map(forget);
     }
-    group.file_statistics(None).map(forget).into_iter().fold(FileGroup::new(files), FileGroup::with_statistics)
+    group
+        .file_statistics(None)
+        .map(forget)
+        .into_iter()
+        .fold(FileGroup::new(files), FileGroup::with_statistics)
 }
 
 fn without_bounds(statistics: &Statistics, columns: &[usize]) -> Statistics {

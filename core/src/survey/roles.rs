@@ -19,6 +19,12 @@ pub(crate) fn slices(batch: &RecordBatch) -> impl Iterator<Item = RecordBatch> {
     (0..batch.num_rows()).step_by(ROWS).map(|start| batch.slice(start, ROWS.min(batch.num_rows() - start)))
 }
 
+/// The names that pandas gives an index without one: in Arrow and Parquet, and after a trip through CSV.
+fn is_stored_index(name: &str) -> bool {
+    let level = name.strip_prefix("__index_level_").and_then(|rest| rest.strip_suffix("__"));
+    level.is_some_and(|level| level.parse::<u32>().is_ok()) || name == "Unnamed: 0"
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Role {
     pub position: usize,
@@ -118,8 +124,13 @@ impl Roles {
             );
         }
         let is_margin = |position: usize| margin.as_ref().is_some_and(|margin| margin.position == position);
+        let is_feature = |at: usize| {
+            let name = schema.field(at).name();
+            let was_feature = || params.init.iter().flat_map(Model::inputs).any(|input| input.name() == name);
+            !taken.contains(&at) && (!is_stored_index(name) || categorical.contains(&at) || was_feature())
+        };
         let mut positions =
-            Vec::from_iter((0..schema.fields().len()).filter(|&at| !taken.contains(&at) || is_margin(at)));
+            Vec::from_iter((0..schema.fields().len()).filter(|&at| is_feature(at) || is_margin(at)));
         let input = |&position: &usize| {
             let field = schema.field(position);
             match margin_kind(field.data_type()).filter(|_| is_margin(position)) {

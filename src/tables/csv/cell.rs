@@ -7,12 +7,10 @@ use datafusion::arrow::compute::kernels::cast_utils::{Parser, string_to_datetime
 use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
 use regex::Regex;
 
-/// What may surround a value.
-pub(super) const PADDING: [char; 3] = [' ', '\t', '\u{a0}'];
+use crate::tables::integers::is_too_long_for_a_float;
 
-/// The usual ways to write a missing number.
-pub(super) const MARKERS: [&str; 13] =
-    ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NULL", "null", "Null", "None", "\\N", "?", "-"];
+/// What may surround a value.
+pub(in crate::tables) const PADDING: [char; 3] = [' ', '\t', '\u{a0}'];
 
 /// A number as a spreadsheet shows it: with a currency, grouped digits, brackets, a unit or a percent sign.
 static FORMATTED: LazyLock<Regex> = LazyLock::new(|| {
@@ -27,6 +25,8 @@ pub(super) enum Kind {
     Integer,
     /// Too large for 64 bits: an id, whose digits a float would lose.
     LongInteger,
+    /// Digits that no number would keep: after a leading zero, or too many.
+    Code,
     /// Has a decimal point or an exponent.
     Float,
     /// NaN or an infinity.
@@ -39,7 +39,8 @@ pub(super) enum Kind {
     Formatted,
     Date,
     Timestamp,
-    PreciseTimestamp,
+    /// With an offset or a zone.
+    Instant,
     Text,
 }
 
@@ -51,13 +52,20 @@ impl Kind {
         let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
         if is_digits(unsigned) {
             return match text.parse::<i64>() {
+                _ if unsigned.len() > 1 && unsigned.starts_with('0') => Self::Code,
                 Ok(_) => Self::Integer,
                 Err(_) if unsigned.len() <= 38 => Self::LongInteger,
+                Err(_) if is_too_long_for_a_float(unsigned) => Self::Code,
                 Err(_) => Self::Float,
             };
         }
-        if text.parse::<f64>().is_ok() {
-            return if unsigned.starts_with(char::is_alphabetic) { Self::NonFinite } else { Self::Float };
+        if let Ok(float) = text.parse::<f64>() {
+            return match float.is_finite() {
+                true => Self::Float,
+                false if unsigned.starts_with(char::is_alphabetic) => Self::NonFinite,
+                // Such as the hexadecimal id 12e345.
+                false => Self::Code,
+            };
         }
         if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
             return Self::Boolean;
@@ -83,16 +91,15 @@ impl Kind {
             // Arrow's parser overlooks a stray last character.
             return Date32Type::parse(text).filter(|_| text.split('-').all(is_digits)).map(|_| Self::Date);
         }
-        match string_to_datetime(&chrono::Utc, text) {
-            Ok(time) if time.timestamp_subsec_nanos() % 1000 != 0 => Some(Self::PreciseTimestamp),
-            Ok(_) => Some(Self::Timestamp),
-            Err(_) => None,
-        }
+        string_to_datetime(&chrono::Utc, text).ok()?;
+        let has_zone =
+            text.bytes().skip("2024-01-31T".len()).any(|byte| !matches!(byte, b'0'..=b'9' | b':' | b'.'));
+        Some(if has_zone { Self::Instant } else { Self::Timestamp })
     }
 
     pub fn is_number(self) -> bool {
         use Kind::*;
-        matches!(self, Integer | LongInteger | Float | DecimalComma | AmbiguousComma | Formatted)
+        matches!(self, Integer | LongInteger | Code | Float | DecimalComma | AmbiguousComma | Formatted)
     }
 
     /// The type of a column of such cells, read as they stand.
@@ -104,15 +111,51 @@ impl Kind {
             Self::Float | Self::NonFinite => DataType::Float64,
             Self::Date => DataType::Date32,
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
-            Self::PreciseTimestamp => DataType::Timestamp(TimeUnit::Nanosecond, None),
-            Self::DecimalComma | Self::AmbiguousComma | Self::Formatted | Self::Text => DataType::Utf8,
+            Self::Instant => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
+            Self::Code | Self::DecimalComma | Self::AmbiguousComma | Self::Formatted | Self::Text => {
+                DataType::Utf8
+            }
         }
     }
 }
 
 /// The type of a column that holds only `text`.
 pub(in crate::tables) fn type_of_text(text: &str) -> DataType {
-    Kind::of(text).data_type()
+    let mut range = TimeRange::default();
+    let kind = Kind::of(text);
+    range.add(kind, text);
+    range.fit(kind.data_type())
+}
+
+/// What decides the unit of a column of timestamps.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct TimeRange {
+    has_nanoseconds: bool,
+    /// Beyond the years that 64 bits of nanoseconds reach.
+    is_far_off: bool,
+}
+
+impl TimeRange {
+    pub fn add(&mut self, kind: Kind, text: &str) {
+        if matches!(kind, Kind::Date | Kind::Timestamp | Kind::Instant) {
+            let digits = text
+                .split_once('.')
+                .map_or("", |(_, fraction)| fraction)
+                .bytes()
+                .take_while(u8::is_ascii_digit);
+            self.has_nanoseconds |= digits.skip(6).any(|digit| digit != b'0');
+            self.is_far_off |= !("1678".."2262").contains(&&text[..4]);
+        }
+    }
+
+    pub fn fit(self, data_type: DataType) -> DataType {
+        match data_type {
+            DataType::Timestamp(_, zone) if self.has_nanoseconds && !self.is_far_off => {
+                DataType::Timestamp(TimeUnit::Nanosecond, zone)
+            }
+            other => other,
+        }
+    }
 }
 
 fn is_digits(text: &str) -> bool {
@@ -132,7 +175,7 @@ impl Notation {
     /// The kind of a cell in a file of this notation, where any other way to write a number is a fault.
     pub fn kind_of(self, text: &str) -> Kind {
         match self.to_plain(text).map(|plain| Kind::of(&plain)) {
-            Some(kind @ (Kind::Integer | Kind::LongInteger | Kind::Float)) => kind,
+            Some(kind @ (Kind::Integer | Kind::LongInteger | Kind::Code | Kind::Float)) => kind,
             _ => Some(Kind::of(text)).filter(|kind| !kind.is_number()).unwrap_or(Kind::Formatted),
         }
     }

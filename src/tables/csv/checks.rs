@@ -1,11 +1,12 @@
-//! Refuses rows that are not what their place in the file says: header or data.
+//! Refuses rows that are not what their place in the file says: header or data, one row or several.
 
+use bowyer_core::MARKERS;
 use csv::StringRecord;
 use datafusion::error::Result;
 
-use super::cell::MARKERS;
 use super::column::Tally;
 use super::dialect::is_number;
+use super::quotes::if_quotes_are_text;
 use super::request::{Fix, Request};
 use super::rows::Row;
 
@@ -53,8 +54,10 @@ pub(super) fn check_header(
         return Err(request.refuse("its first row leaves columns unnamed", vec![skip, confirm]));
     }
 
-    let over_numbers =
-        header.iter().zip(tallies).filter(|(name, tally)| tally.is_numeric() && !name.is_empty());
+    let over_numbers = header
+        .iter()
+        .zip(tallies)
+        .filter(|(name, tally)| (tally.is_numeric() || tally.has_codes()) && !name.is_empty());
     let names: Vec<&str> = over_numbers.map(|(name, _)| name).collect();
     // Columns are often named 0, 1, 2 or after years.
     let numbers: Option<Vec<i64>> =
@@ -100,5 +103,47 @@ impl Totals {
         let fixes = [("To leave it out", rows), ("If it is data", 0)];
         let fixes = fixes.map(|(when, rows)| (when, vec![("skip_footer", rows.to_string())]));
         Err(request.refuse(format_args!("line {line} looks like a row of totals"), fixes.into()))
+    }
+}
+
+/// Whether each line of a row would be a whole row of its own without the quotes, with numbers in the same places.
+fn holds_several_rows(cells: &StringRecord, delimiter: u8) -> bool {
+    let delimiter = char::from(delimiter);
+    let text = Vec::from_iter(cells).join(&delimiter.to_string());
+    let mut lines = text.lines().map(|line| Vec::from_iter(line.split(delimiter).map(is_number)));
+    let first = lines.next().unwrap_or_default();
+    cells.len() > 1 && first.len() == cells.len() && lines.all(|line| line == first)
+}
+
+/// Watches for rows whose quotes were not meant as such.
+#[derive(Default)]
+pub(super) struct Quoting {
+    /// The line on which the first row of several lines ends.
+    first_long_row: Option<u64>,
+    /// Whether some row shows that the file does quote line breaks.
+    quotes_breaks: bool,
+}
+
+impl Quoting {
+    pub fn add(&mut self, row: &Row, spans_lines: bool, delimiter: u8, request: &Request) -> Result<()> {
+        if let Some(line) = row.stray_quote {
+            let escapes = ("If a backslash escapes a quote", vec![("escape", "\\".into())]);
+            let cause =
+                format!("a value that opens with a quote on line {line} goes on after its closing quote");
+            return Err(request.refuse(cause, vec![if_quotes_are_text(), escapes]));
+        }
+        if spans_lines && !self.quotes_breaks {
+            self.first_long_row.get_or_insert(row.line);
+            self.quotes_breaks = !holds_several_rows(&row.cells, delimiter);
+        }
+        Ok(())
+    }
+
+    pub fn check(&self, request: &Request) -> Result<()> {
+        let is_settled = self.quotes_breaks || request.stock.newlines_in_values.is_some();
+        let Some(line) = self.first_long_row.filter(|_| !is_settled) else { return Ok(()) };
+        let breaks = ("If they are one value", vec![("newlines_in_values", "true".into())]);
+        let cause = format!("the quote that closes on line {line} encloses lines that look like rows");
+        Err(request.refuse(cause, vec![if_quotes_are_text(), breaks]))
     }
 }

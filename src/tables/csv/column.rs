@@ -1,14 +1,16 @@
 //! A CSV column's type and cleaning, decided from all its cells.
 
+use bowyer_core::MARKERS;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::functions::expr_fn::{btrim, nullif, regexp_like, replace};
 use datafusion::prelude::{Expr, ident, lit, when};
 
-use super::cell::{KINDS, Kind, MARKERS, Notation, PADDING};
+use super::cell::{KINDS, Kind, Notation, PADDING, TimeRange};
 use super::dates::{self, DateFormat};
 use super::request::{Fix, Request};
+use crate::tables::integers::is_too_long_for_a_float;
 use crate::tables::schema::widen;
 
 /// Up to this many different words among a majority of numbers are strays, such as `n.a.` or `Total`.
@@ -31,8 +33,9 @@ pub(super) struct Tally {
     /// A bit for each of [`MARKERS`].
     markers: u16,
     padded: bool,
-    /// Some text is not a two-letter code, so `NA` is not Namibia or North America.
-    not_codes: bool,
+    /// The first integer that a float would round.
+    long_integer: Option<Example>,
+    time_range: TimeRange,
     /// The formats in which all text so far is a date.
     date_formats: Vec<DateFormat>,
 }
@@ -55,11 +58,18 @@ impl Tally {
             } else {
                 self.date_formats.retain(|format| format.reads(text));
             }
-            self.not_codes |= text.len() != 2 || !text.bytes().all(|byte| byte.is_ascii_uppercase());
             if self.words.len() <= FEW_WORDS && !self.words.iter().any(|word| word == text) {
                 self.words.push(text.into());
             }
         }
+        if matches!(kind, Kind::Integer | Kind::LongInteger)
+            && self.long_integer.is_none()
+            && is_too_long_for_a_float(text.trim_start_matches(['-', '+']))
+            && text.bytes().skip(1).all(|byte| byte.is_ascii_digit())
+        {
+            self.long_integer = Some(Example { line, text: text.into() });
+        }
+        self.time_range.add(kind, text);
         self.counts[kind as usize] += 1;
         self.examples[kind as usize].get_or_insert_with(|| Example { line, text: text.into() });
     }
@@ -92,9 +102,30 @@ impl Tally {
 
     /// The type that holds every cell as it stands.
     fn plain_type(&self) -> DataType {
-        let kinds = NUMBERS.iter().chain(&NOT_NUMBERS).chain(&[Kind::NonFinite]);
+        let kinds = NUMBERS.iter().chain(&NOT_NUMBERS).chain(&[Kind::NonFinite, Kind::Code]);
         let mut types = kinds.filter(|kind| self.count(&[**kind]) > 0).map(|kind| kind.data_type());
-        types.try_fold(DataType::Null, |a, b| widen(&a, &b)).unwrap_or(DataType::Utf8)
+        self.time_range.fit(types.try_fold(DataType::Null, |a, b| widen(&a, &b)).unwrap_or(DataType::Utf8))
+    }
+
+    pub fn has_codes(&self) -> bool {
+        self.count(&[Kind::Code]) > 0
+    }
+
+    /// Why no type holds all the values, though they are all of one sort.
+    fn conflict(&self) -> Option<(&'static str, &Example)> {
+        let (local, zoned) = (self.first(&[Kind::Date, Kind::Timestamp]), self.first(&[Kind::Instant]));
+        let all_times =
+            self.count(&[Kind::Date, Kind::Timestamp, Kind::Instant]) == self.counts.iter().sum::<u64>();
+        if let (true, Some(local), Some(zoned)) = (all_times, local, zoned) {
+            return Some((
+                "times with and without a zone",
+                if local.line > zoned.line { local } else { zoned },
+            ));
+        }
+        let has_floats = self.count(&[Kind::Float, Kind::NonFinite]) + self.count(&COMMAS) > 0;
+        let long =
+            self.long_integer.as_ref().filter(|_| has_floats && self.is_numeric() && !self.has_codes());
+        long.map(|example| ("floats, and integers that are too long for a float", example))
     }
 }
 
@@ -107,8 +138,7 @@ const NUMBERS: [Kind; 6] = [
     Kind::AmbiguousComma,
     Kind::Formatted,
 ];
-const NOT_NUMBERS: [Kind; 5] =
-    [Kind::Boolean, Kind::Date, Kind::Timestamp, Kind::PreciseTimestamp, Kind::Text];
+const NOT_NUMBERS: [Kind; 5] = [Kind::Boolean, Kind::Date, Kind::Timestamp, Kind::Instant, Kind::Text];
 
 /// How to read one column of one file.
 #[derive(Debug)]
@@ -116,8 +146,9 @@ pub(super) struct Column {
     pub name: String,
     pub data_type: DataType,
     markers: u16,
-    /// Those of `markers` that mean NULL even if the column is read as text.
-    markers_in_text: u16,
+    /// It is text because some of its digits are no number.
+    pub has_codes: bool,
+    pub has_long_integers: bool,
     padded: bool,
     padded_as_text: bool,
     notation: Option<Notation>,
@@ -125,7 +156,7 @@ pub(super) struct Column {
     null: Option<String>,
 }
 
-/// Decides every column together: one may show what a comma or `NA` means in the others.
+/// Decides every column together: one may show what a comma or a date means in the others.
 pub(super) fn decide(
     names: Vec<String>,
     tallies: &[Tally],
@@ -134,11 +165,11 @@ pub(super) fn decide(
     spaced: bool,
 ) -> Result<Vec<Column>> {
     let declared = |i: usize| Some(request.declared.as_ref()?.column_with_name(&names[i])?.1.data_type());
-    let wants_text =
-        |i: usize| request.is_text_column(&names[i]) || declared(i).is_some_and(|t| !t.is_numeric());
+    let wants_text = |i: usize| {
+        request.is_text_column(&names[i]) || declared(i).map_or(tallies[i].has_codes(), |t| !t.is_numeric())
+    };
     let numeric: Vec<usize> =
         (0..names.len()).filter(|&i| !wants_text(i) && tallies[i].is_numeric()).collect();
-    let file_markers = numeric.iter().fold(0, |markers, &i| markers | tallies[i].markers);
     // Between commas, a quoted "1,5" is as likely a list.
     let decimal_commas =
         delimiter != b',' && numeric.iter().any(|&i| tallies[i].count(&[Kind::DecimalComma]) > 0);
@@ -151,6 +182,15 @@ pub(super) fn decide(
         fixes.push(("To read it as text", request.as_text(faults.iter().map(|(i, _)| names[*i].as_str()))));
         let cause = format!("column \"{}\" holds numbers, but line {line} has '{text}'", names[i]);
         return Err(request.refuse(cause, fixes));
+    }
+
+    let is_open = |i: &usize| !request.is_text_column(&names[*i]) && declared(*i).is_none();
+    if let Some((i, (what, Example { line, text }))) =
+        (0..names.len()).filter(is_open).find_map(|i| Some((i, tallies[i].conflict()?)))
+    {
+        let fix = ("To read it as text", request.as_text([names[i].as_str()].into_iter()));
+        return Err(request
+            .refuse(format!("column \"{}\" holds {what}: line {line} has '{text}'", names[i]), vec![fix]));
     }
 
     let may_be_dates =
@@ -174,8 +214,6 @@ pub(super) fn decide(
     let columns = tallies.iter().enumerate().map(|(i, tally)| {
         let date_format = date_formats[i].first().copied().cloned();
         let has_commas = numeric.contains(&i) && tally.count(&COMMAS) > 0;
-        let is_codes = !tally.not_codes && !tally.words.is_empty();
-        let markers_in_text = if is_codes || wants_text(i) { 0 } else { tally.markers & file_markers };
         let data_type = match tally.plain_type() {
             _ if request.is_text_column(&names[i]) => DataType::Utf8,
             _ if has_commas => DataType::Float64,
@@ -185,7 +223,8 @@ pub(super) fn decide(
             name: names[i].clone(),
             data_type,
             markers: tally.markers,
-            markers_in_text,
+            has_codes: tally.has_codes(),
+            has_long_integers: tally.long_integer.is_some(),
             padded: tally.padded,
             padded_as_text: tally.padded && spaced,
             notation: request.notation.or(has_commas.then_some(Notation::DECIMAL_COMMA)),
@@ -218,17 +257,16 @@ fn fixes(text: &str, tally: &Tally, request: &Request) -> Vec<(&'static str, Fix
 }
 
 impl Column {
-    /// Whether it holds words such as `NA` or `None` that nothing in its file shows to be missing values.
-    pub fn has_unexplained_markers(&self) -> bool {
-        self.markers != self.markers_in_text
+    /// Whether it holds spaces, or words such as `NA`, which are NULL unless the column is text.
+    pub fn has_markers(&self) -> bool {
+        self.markers != 0 || self.padded && !self.padded_as_text
     }
 
     /// The expression that turns the cells' text into what casts to `wanted`, or `None` if
     /// DataFusion's reader can parse them as they are.
     pub fn cleaning(&self, wanted: &DataType) -> Result<Option<Expr>> {
         let as_text = wanted.is_string();
-        let (padded, markers) =
-            if as_text { (self.padded_as_text, self.markers_in_text) } else { (self.padded, self.markers) };
+        let (padded, markers) = if as_text { (self.padded_as_text, 0) } else { (self.padded, self.markers) };
         let notation = self.notation.filter(|_| wanted.is_numeric());
         let date_format = self.date_format.as_ref().filter(|_| wanted.is_temporal());
         if !padded && markers == 0 && notation.is_none() && date_format.is_none() && self.null.is_none() {

@@ -3,8 +3,8 @@
 use chrono::Datelike;
 use chrono::format::{Parsed, StrftimeItems, parse};
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::functions::expr_fn::{to_date, to_timestamp_micros};
-use datafusion::prelude::{Expr, lit};
+use datafusion::functions::expr_fn::{regexp_replace, to_date, to_time};
+use datafusion::prelude::{Expr, cast, lit};
 
 use super::request::Fix;
 
@@ -25,6 +25,9 @@ const DATES: [&str; 13] = [
     "%B %d, %Y",
 ];
 const TIMES: [&str; 5] = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p"];
+/// Matches each of them.
+const TIME_AT_END: &str = r"\s*\b\d+:\d.*$";
+const MICROSECONDS_A_DAY: i64 = 86_400_000_000;
 
 /// One way to write dates, in the notation of `strftime`.
 #[derive(Debug, Clone, PartialEq)]
@@ -61,8 +64,16 @@ impl DateFormat {
     }
 
     pub fn convert(&self, text: Expr) -> Expr {
-        let arguments = vec![text, lit(format!("{}{}", self.date, self.time))];
-        if self.time.is_empty() { to_date(arguments) } else { to_timestamp_micros(arguments) }
+        let format = lit(format!("{}{}", self.date, self.time));
+        if self.time.is_empty() {
+            return to_date(vec![text, format]);
+        }
+        // `to_timestamp_micros` goes by way of nanoseconds, which end in the year 2262.
+        let integer = |value, from| cast(cast(value, from), DataType::Int64);
+        let date = regexp_replace(text.clone(), lit(TIME_AT_END), lit(""), None);
+        let days = integer(to_date(vec![date, lit(&self.date)]), DataType::Int32);
+        let time = integer(to_time(vec![text, format]), DataType::Time64(TimeUnit::Microsecond));
+        cast(days * lit(MICROSECONDS_A_DAY) + time, self.data_type())
     }
 }
 

@@ -10,6 +10,8 @@ use super::request::Request;
 
 /// On a tie the last wins: commas that are as regular as semicolons are decimal commas.
 const DELIMITERS: [u8; 4] = [b',', b'|', b';', b'\t'];
+/// Data frames write their index first, without a name. This is its name in Parquet, which training knows.
+const ROW_LABELS: &str = "__index_level_0__";
 const SAMPLED_ROWS: usize = 200;
 
 #[derive(Debug)]
@@ -100,7 +102,11 @@ fn distinct_names(header: &StringRecord) -> Vec<String> {
     let mut taken = HashSet::new();
     let names = header.iter().enumerate().map(|(i, name)| {
         let own = name.trim_matches(PADDING);
-        let stem = if own.is_empty() { format!("column_{}", i + 1) } else { own.to_owned() };
+        let stem = match own {
+            "" if i == 0 && header.iter().any(|name| !name.is_empty()) => ROW_LABELS.to_owned(),
+            "" => format!("column_{}", i + 1),
+            _ => own.to_owned(),
+        };
         let (mut name, mut copy) = (stem.clone(), 1);
         while name != own && given.contains(name.as_str()) || !taken.insert(name.clone()) {
             copy += 1;

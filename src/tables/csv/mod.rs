@@ -11,10 +11,13 @@ mod checks;
 mod column;
 mod dates;
 mod dialect;
+mod line_ends;
+mod quotes;
 mod request;
 mod rows;
 mod survey;
 
-pub(super) use cell::type_of_text;
+pub(super) use cell::{PADDING, type_of_text};
+pub(super) use line_ends::{needs_line_feeds, with_line_feeds};
 pub(super) use request::{Request, has_own_options, without_own_options};
 pub(super) use survey::{Survey, survey};

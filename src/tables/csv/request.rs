@@ -22,12 +22,17 @@ pub(super) type Fix = Vec<(&'static str, String)>;
 
 pub(in crate::tables) fn has_own_options(options: &Options) -> bool {
     OWN_OPTIONS.iter().any(|key| options.contains_key(*key))
+        || options.get("format.quote").is_some_and(String::is_empty)
 }
 
 /// What DataFusion's reader is told. Only CSV has options of our own: elsewhere it refuses them.
 pub(in crate::tables) fn without_own_options(format: Format, options: &Options) -> Options {
     let mut options = options.clone();
     options.retain(|key, _| format != Format::Csv || !OWN_OPTIONS.contains(&key.as_str()));
+    // DataFusion's reader always has a quote, so it gets one that text does not hold.
+    if let Some(quote) = options.get_mut("format.quote").filter(|quote| quote.is_empty()) {
+        *quote = 0.to_string();
+    }
     options
 }
 

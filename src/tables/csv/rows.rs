@@ -1,19 +1,18 @@
 //! A CSV file's rows, with their lines and bytes.
 
 use std::collections::VecDeque;
-use std::io::{self, Cursor, Read};
+use std::io::{Cursor, Read};
 use std::ops::Range;
 
-use bytes::Bytes;
 use csv::{ErrorKind, StringRecord};
 use datafusion::error::Result;
-use tokio::sync::mpsc;
 
 use super::dialect;
+use super::quotes::{StrayQuotes, if_quotes_are_text};
 use super::request::Request;
 
 /// A row that is put after the file's own. It is not seen if a quote is still open.
-const END: &str = "\0end";
+const END: &str = "\u{3}end";
 
 #[derive(Debug, Default)]
 pub(super) struct Row {
@@ -21,10 +20,12 @@ pub(super) struct Row {
     /// The line on which it ends.
     pub line: u64,
     pub bytes: Range<u64>,
+    /// The line on which it starts, if one of its cells goes on after a closing quote.
+    pub stray_quote: Option<u64>,
 }
 
 pub(super) struct Rows<'a> {
-    reader: csv::Reader<Box<dyn Read + 'a>>,
+    reader: csv::Reader<StrayQuotes<Box<dyn Read + 'a>>>,
     request: &'a Request,
     terminator: char,
     /// Whether the file's lines end in `terminator`, and not in a lone carriage return.
@@ -39,8 +40,9 @@ impl<'a> Rows<'a> {
     pub fn new(head: &'a [u8], rest: impl Read + 'a, delimiter: u8, request: &'a Request) -> Self {
         let terminator = request.stock.terminator.unwrap_or(b'\n');
         let end = Cursor::new([&[terminator], END.as_bytes(), &[terminator]].concat());
+        let bytes = StrayQuotes::new(Box::new(head.chain(rest).chain(end)) as _, delimiter, request);
         Self {
-            reader: dialect::reader(request, delimiter).from_reader(Box::new(head.chain(rest).chain(end))),
+            reader: dialect::reader(request, delimiter).from_reader(bytes),
             request,
             terminator: terminator.into(),
             has_terminator: head.contains(&terminator),
@@ -68,10 +70,14 @@ impl<'a> Rows<'a> {
         let (start, previous_line) = (self.reader.position().byte(), self.line());
         let parsed = self.reader.read_record(&mut row.cells);
         (row.line, row.bytes) = (self.line(), start..self.reader.position().byte());
+        row.stray_quote = self.reader.get_mut().take_before(row.bytes.end).then_some(previous_line + 1);
         let cause = match parsed {
             Ok(_) if row.cells.len() == 1 && &row.cells[0] == END => return Ok(false),
             Ok(true) if !row.cells.as_slice().trim_end().ends_with(END) => return Ok(true),
-            Ok(_) => format!("the quote that opens on line {} is never closed", previous_line + 1),
+            Ok(_) => {
+                let cause = format!("the quote that opens on line {} is never closed", previous_line + 1);
+                return Err(self.request.refuse(cause, vec![if_quotes_are_text()]));
+            }
             Err(error) if matches!(error.kind(), ErrorKind::Utf8 { .. }) => {
                 format!("line {} is not UTF-8 text. Save the file as UTF-8", row.line)
             }
@@ -101,27 +107,5 @@ impl<'a> Rows<'a> {
         } else {
             Ok(())
         }
-    }
-}
-
-/// Bytes from an async task, for a blocking reader.
-pub(super) struct Chunks {
-    chunks: mpsc::Receiver<Bytes>,
-    current: Bytes,
-}
-
-impl Chunks {
-    pub fn new(chunks: mpsc::Receiver<Bytes>) -> Self {
-        Self { chunks, current: Bytes::new() }
-    }
-}
-
-impl Read for Chunks {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.current.is_empty() {
-            let Some(chunk) = self.chunks.blocking_recv() else { return Ok(0) };
-            self.current = chunk;
-        }
-        self.current.split_to(buffer.len().min(self.current.len())).as_ref().read(buffer)
     }
 }

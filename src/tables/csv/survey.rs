@@ -7,23 +7,20 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::prelude::{ident, lit};
-use futures::{StreamExt, TryStreamExt};
-use object_store::{ObjectStore, ObjectStoreExt};
-use tokio::sync::mpsc;
+use object_store::ObjectStore;
 
 use super::blank::BlankRows;
-use super::checks::{Totals, check_header, check_width};
+use super::checks::{Quoting, Totals, check_header, check_width};
 use super::column::{self, Column, Tally};
 use super::dialect::{Dialect, column_names};
+use super::line_ends::{WithLineFeeds, needs_line_feeds, put_line_feeds};
 use super::request::Request;
-use super::rows::{Chunks, Row, Rows};
+use super::rows::{Row, Rows};
 use crate::tables::inspect::{Layout, Options, by_name};
 use crate::tables::listing::File;
-use crate::tables::stores::access_error;
+use crate::tables::whole_file::read_through;
 
 /// The dialect is found from this many bytes.
 const HEAD_BYTES: u64 = 1 << 20;
@@ -38,6 +35,8 @@ pub(in crate::tables) struct Survey {
     unused: Vec<usize>,
     blank_rows: BlankRows,
     delimiter: u8,
+    /// In place of the one in the options.
+    terminator: Option<u8>,
     has_header: bool,
     newlines_in_values: bool,
 }
@@ -47,28 +46,27 @@ pub(in crate::tables) async fn survey(
     file: &File,
     request: Request,
 ) -> Result<Survey> {
-    let object = store.get(&file.meta.location).await.map_err(|error| access_error(&file.name, error))?;
-    let bytes = object.into_stream().map_err(DataFusionError::from).boxed();
-    let mut bytes = FileCompressionType::from(request.stock.compression).convert_stream(bytes)?;
-
-    // Dropping this future closes the channel, which ends the thread.
-    let (sender, chunks) = mpsc::channel(64);
-    let task = SpawnedTask::spawn_blocking(move || read(Chunks::new(chunks), &request));
-    while let Some(chunk) = bytes.next().await {
-        let chunk = chunk.map_err(|error| error.context(format!("Cannot read '{}'", file.name)))?;
-        if sender.send(chunk).await.is_err() {
-            break;
-        }
-    }
-    drop(sender);
-    task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+    read_through(store, file, request.stock.compression.into(), move |bytes| read(bytes, request)).await
 }
 
-fn read(mut input: impl Read, request: &Request) -> Result<Survey> {
+fn read(mut input: impl Read, mut request: Request) -> Result<Survey> {
     let mut head = Vec::new();
     input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-    let Dialect { delimiter, title_rows, likely_header } = Dialect::detect(&head, request);
-    let mut rows = Rows::new(&head, input, delimiter, request);
+    let found = (head.contains(&b'\r') && !head.contains(&b'\n')).then_some(b'\r');
+    let terminator = request.stock.terminator.or(found);
+    if !needs_line_feeds(request.stock.comment, terminator) {
+        return read_rows(&head, input, &request);
+    } else if request.stock.compression.is_compressed() {
+        return Err(request.refuse("it has comments, and no line feeds to end them. Unpack it", vec![]));
+    }
+    request.stock.terminator = None;
+    put_line_feeds(&mut head);
+    Ok(Survey { terminator, ..read_rows(&head, WithLineFeeds(input), &request)? })
+}
+
+fn read_rows(head: &[u8], input: impl Read, request: &Request) -> Result<Survey> {
+    let Dialect { delimiter, title_rows, likely_header } = Dialect::detect(head, request);
+    let mut rows = Rows::new(head, input, delimiter, request);
     let mut row = Row::default();
     for _ in 0..=title_rows {
         if !rows.next(&mut row)? {
@@ -83,19 +81,24 @@ fn read(mut input: impl Read, request: &Request) -> Result<Survey> {
     let mut tallies = vec![Tally::default(); names.len()];
     let (mut totals, mut blank_rows) = (Totals::default(), BlankRows::default());
     let mut newlines_in_values = rows.spans_lines(&row);
+    let mut quoting = Quoting::default();
+    quoting.add(&row, false, delimiter, request)?;
     let mut bytes = if has_header { row.bytes.end..row.bytes.end } else { row.bytes.clone() };
     let mut more = !has_header || rows.next(&mut row)?;
     while more {
+        let spans_lines = rows.spans_lines(&row);
+        quoting.add(&row, spans_lines, delimiter, request)?;
         if !blank_rows.add(&row.cells, names.len()) {
             check_width(&row, names.len(), later_header, request)?;
         }
-        newlines_in_values |= rows.spans_lines(&row);
+        newlines_in_values |= spans_lines;
         tallies.iter_mut().zip(&row.cells).for_each(|(tally, cell)| tally.add(cell, row.line, request));
         totals.add(&row);
         bytes.end = row.bytes.end;
         more = rows.next(&mut row)?;
     }
     check_header(&header, &tallies, later_header, request)?;
+    quoting.check(request)?;
     totals.check(request)?;
 
     let skips = title_rows > 0 || request.skip_footer.is_some_and(|rows| rows > 0);
@@ -112,6 +115,7 @@ fn read(mut input: impl Read, request: &Request) -> Result<Survey> {
         columns: column::decide(names, &tallies, request, delimiter, spaced)?,
         blank_rows,
         delimiter,
+        terminator: None,
         has_header,
         newlines_in_values,
     })
@@ -126,13 +130,26 @@ impl Survey {
 
     /// Whether a column without a type holds words that stay text, unless another file gives it one.
     pub fn may_hold_text(&self, name: &str) -> bool {
-        self.columns.iter().any(|column| column.name == name && column.has_unexplained_markers())
+        self.columns.iter().any(|column| column.name == name && column.has_markers())
+    }
+
+    pub fn code_columns(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().filter(|column| column.has_codes).map(|column| column.name.as_str())
+    }
+
+    pub fn long_integers(&self) -> Vec<String> {
+        self.columns
+            .iter()
+            .filter(|column| column.has_long_integers)
+            .map(|column| column.name.clone())
+            .collect()
     }
 
     pub fn layout(&self, mut options: Options, table: &SchemaRef) -> Result<Layout> {
         options.insert("format.delimiter".into(), self.delimiter.to_string());
         options.insert("format.has_header".into(), self.has_header.to_string());
         options.insert("format.newlines_in_values".into(), self.newlines_in_values.to_string());
+        options.extend(self.terminator.map(|byte| ("format.terminator".into(), byte.to_string())));
         if self.blank_rows.are_short {
             options.insert("format.truncated_rows".into(), true.to_string());
         }

@@ -25,7 +25,7 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::rows::{Fault, Repeats, Rows, has_qid};
 use crate::tables::format::literal;
-use crate::tables::listing::full_name;
+use crate::tables::location::full_name;
 
 const MAX_LINE_BYTES: usize = 256 << 20;
 /// A batch of wide rows ends once it has this many entries.
@@ -135,7 +135,7 @@ impl Reader {
     async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         while self.rows.len() < self.opener.source.batch_size && self.rows.entries() < BATCH_ENTRIES {
             let line = self.lines.next().await;
-            let name = || full_name(&self.opener.store_url, &self.meta.location);
+            let name = || full_name(&self.opener.store_url, self.meta.location.as_ref());
             let Some(line) = line.map_err(|error| error.context(format!("Cannot read '{}'", name())))? else {
                 break;
             };

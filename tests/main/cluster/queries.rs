@@ -276,3 +276,14 @@ async fn a_merge_of_large_disjoint_partitions_does_not_hang() {
     let rows = try_rows(&ctx, &scratch.expand(script)).await.unwrap();
     assert!(rows.iter().map(|row| row[0].parse::<i32>().unwrap()).eq(0..16000));
 }
+
+#[test]
+fn workers_read_the_version_of_an_object_that_the_coordinator_listed() {
+    for name in ["a.parquet", "a.csv"] {
+        crate::s3_reads::check_one_version(name, |environment, scratch, query| {
+            let workers = Workers::start_with(2, |worker| worker.envs(environment.iter().cloned()));
+            let mut command = coordinator(scratch, &workers.urls, &[query]);
+            command.args(["--bytes-per-task", "1"]).envs(environment.iter().cloned()).output().unwrap()
+        });
+    }
+}

@@ -1,0 +1,215 @@
+//! Writes only what will read back as it was.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Float64Type, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::utils::list_values;
+use datafusion::common::{exec_err, plan_err};
+use datafusion::datasource::file_format::csv::CsvSink;
+use datafusion::datasource::file_format::json::JsonSink;
+use datafusion::datasource::sink::{DataSink, DataSinkExec};
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
+use futures::StreamExt;
+
+use super::csv::PADDING;
+use super::partitions::NULL_STAND_IN;
+
+/// What a statement says about the files that it writes.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Destination {
+    /// The columns that name folders.
+    pub keys: Vec<String>,
+    /// Whether the files hold those columns too.
+    pub keeps_keys: bool,
+    /// Whether it has chosen how a CSV file shows NULL.
+    pub has_null_value: bool,
+}
+
+/// `plan` with its sink checking the rows that pass.
+pub(super) fn check_sink(
+    plan: Arc<dyn ExecutionPlan>,
+    destination: &Destination,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    plan.transform_down(|node| {
+        let Some(stock) = node.downcast_ref::<DataSinkExec>() else { return Ok(Transformed::no(node)) };
+        let rules = Rules {
+            is_csv: stock.sink().is::<CsvSink>(),
+            is_json: stock.sink().is::<JsonSink>(),
+            destination: destination.clone(),
+        };
+        rules.check_columns(stock.sink().schema())?;
+        let sink = Arc::new(CheckedSink { stock: stock.clone(), rules });
+        Ok(Transformed::yes(Arc::new(DataSinkExec::new(
+            stock.input().clone(),
+            sink,
+            stock.sort_order().clone(),
+        )) as _))
+    })
+    .data()
+}
+
+#[derive(Debug, Clone)]
+struct Rules {
+    is_csv: bool,
+    is_json: bool,
+    destination: Destination,
+}
+
+impl Rules {
+    fn check_columns(&self, schema: &Schema) -> Result<()> {
+        // Repeated names in a CSV file are numbered when it is read.
+        let mut names = HashSet::new();
+        if let Some(field) = schema.fields().iter().find(|field| !self.is_csv && !names.insert(field.name()))
+        {
+            return plan_err!("Cannot write two columns named \"{}\": rename one with AS", field.name());
+        }
+        let mut fields = schema.flattened_fields().into_iter().filter(|_| self.is_csv || self.is_json);
+        match fields.find(|field| is_binary(field.data_type())) {
+            Some(field) => plan_err!(
+                "Cannot write \"{}\" as text: it holds bytes. Cast it to VARCHAR, or use encode(..., 'hex')",
+                field.name()
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let Destination { keys, keeps_keys, has_null_value } = &self.destination;
+        let (mut fields, mut columns) = (batch.schema().fields().to_vec(), batch.columns().to_vec());
+        let (mut blank_rows, mut width) = (BooleanBuffer::new_set(batch.num_rows()), 0);
+        for (field, column) in fields.iter_mut().zip(&mut columns) {
+            let name = field.name();
+            if keys.contains(name) && !column.data_type().is_nested() {
+                let folders = folder_names(name, column, *keeps_keys)?;
+                if !keeps_keys {
+                    *field = Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8));
+                    *column = folders;
+                }
+            } else if self.is_json && has_non_finite(column)? {
+                return exec_err!(
+                    "Cannot write \"{name}\" as JSON, which has no NaN or infinity. Replace them, or write Parquet"
+                );
+            } else if self.is_csv && !has_null_value {
+                (blank_rows, width) = (&blank_rows & &blank_cells(name, column)?, width + 1);
+            }
+        }
+        if width > 1 && blank_rows.has_true() {
+            return exec_err!(
+                "Cannot write a row of nothing but NULLs and spaces as CSV: it would be read as a blank line. \
+                 Add a column, or show NULL with OPTIONS ('null_value' 'NULL')"
+            );
+        }
+        Ok(if keys.is_empty() {
+            batch.clone()
+        } else {
+            RecordBatch::try_new(Schema::new(fields).into(), columns)?
+        })
+    }
+}
+
+fn is_binary(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Dictionary(_, values) => is_binary(values),
+        other => other.is_binary(),
+    }
+}
+
+/// DataFusion would name a NULL's folder after whatever lies in its slot, such as 0.
+fn folder_names(name: &str, keys: &ArrayRef, is_kept_in_files: bool) -> Result<ArrayRef> {
+    let days = (keys.data_type() == &DataType::Date64).then(|| cast(keys, &DataType::Date32)).transpose()?;
+    let keys = cast(days.as_ref().unwrap_or(keys), &DataType::Utf8)?;
+    let keys = keys.as_string::<i32>();
+    if let Some(key) = keys.iter().flatten().find(|key| key.is_empty() || *key == NULL_STAND_IN) {
+        return exec_err!(
+            "Cannot partition by \"{name}\": it holds '{key}', whose folder would be read as NULL"
+        );
+    } else if is_kept_in_files && keys.null_count() > 0 {
+        return exec_err!("Cannot partition by \"{name}\" and keep it in the files too: it holds NULL");
+    }
+    Ok(Arc::new(StringArray::from_iter_values(keys.iter().map(|key| key.unwrap_or(NULL_STAND_IN)))))
+}
+
+/// The cells of a CSV column that show nothing. An empty string is refused.
+fn blank_cells(name: &str, column: &ArrayRef) -> Result<BooleanBuffer> {
+    let text = match column.data_type() {
+        DataType::Dictionary(_, values) => values.is_string(),
+        other => other.is_string(),
+    };
+    if !text {
+        let nulls = column.logical_nulls();
+        return Ok(nulls.map_or_else(|| BooleanBuffer::new_unset(column.len()), |nulls| !nulls.inner()));
+    }
+    let cells = cast(column, &DataType::Utf8View)?;
+    if cells.as_string_view().iter().any(|cell| cell == Some("")) {
+        return exec_err!(
+            "Cannot write \"{name}\" as CSV: it holds an empty string, which would be read as NULL. \
+             If that will do, add OPTIONS ('null_value' '')"
+        );
+    }
+    Ok(cells
+        .as_string_view()
+        .iter()
+        .map(|cell| cell.is_none_or(|cell| cell.trim_start_matches(PADDING).is_empty()))
+        .collect())
+}
+
+fn has_non_finite(column: &ArrayRef) -> Result<bool> {
+    match column.data_type() {
+        DataType::Dictionary(_, values) if values.is_floating() => has_non_finite(&cast(column, values)?),
+        DataType::Struct(_) => column
+            .as_struct()
+            .columns()
+            .iter()
+            .try_fold(false, |found, field| Ok(found || has_non_finite(field)?)),
+        DataType::Map(..) => {
+            let (map, ends) = (column.as_map(), column.as_map().value_offsets());
+            has_non_finite(&map.values().slice(ends[0] as usize, (ends[map.len()] - ends[0]) as usize))
+        }
+        list if list.is_list() => has_non_finite(&list_values(column)?),
+        float if float.is_floating() => {
+            let floats = cast(column, &DataType::Float64)?;
+            Ok(floats.as_primitive::<Float64Type>().iter().flatten().any(|float| !float.is_finite()))
+        }
+        _ => Ok(false),
+    }
+}
+
+#[derive(Debug)]
+struct CheckedSink {
+    stock: DataSinkExec,
+    rules: Rules,
+}
+
+impl DisplayAs for CheckedSink {
+    fn fmt_as(&self, style: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        self.stock.sink().fmt_as(style, f)
+    }
+}
+
+#[async_trait]
+impl DataSink for CheckedSink {
+    fn metrics(&self) -> Option<MetricsSet> {
+        self.stock.sink().metrics()
+    }
+
+    fn schema(&self) -> &SchemaRef {
+        self.stock.sink().schema()
+    }
+
+    async fn write_all(&self, rows: SendableRecordBatchStream, task: &Arc<TaskContext>) -> Result<u64> {
+        let (schema, rules) = (rows.schema(), self.rules.clone());
+        let checked = rows.map(move |batch| rules.apply(&batch?));
+        self.stock.sink().write_all(Box::pin(RecordBatchStreamAdapter::new(schema, checked)), task).await
+    }
+}
