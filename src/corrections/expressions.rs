@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
     BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, cast, lit,
 };
 
-use super::shield::shield;
+use super::shield::{disguise, shield};
 use super::{extremes, moving};
 
 /// Corrects the expressions of one node, and leaves the names and types of its columns as they were.
@@ -30,7 +30,11 @@ pub(super) fn correct(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         Ok(if corrected.transformed { corrected.update_data(|expr| name.restore(expr)) } else { corrected })
     };
     node.map_expressions(|expr| match expr {
-        Expr::GroupingSet(_) => expr.map_children(correct_column),
+        // What holds for a key in the rows, as that it is constant, does not hold in the totals, where it is NULL.
+        Expr::GroupingSet(_) => expr.map_children(|key| {
+            let name = names.save(&key);
+            Ok(Transformed::yes(name.restore(disguise(correct_column(key)?.data.unalias()))))
+        }),
         _ => correct_column(expr),
     })
 }

@@ -7,12 +7,12 @@ mod extremes;
 mod moving;
 mod offset;
 mod pruning;
+mod pushdown;
 mod relations;
 mod shield;
 mod subqueries;
 mod syntax;
 mod unnest;
-mod volatile;
 
 use std::sync::Arc;
 
@@ -44,7 +44,7 @@ pub(crate) fn install(state: SessionState) -> SessionState {
     options.sql_parser.enable_subquery_sort_elimination = false;
 
     // Workers find these by name.
-    state.scalar_functions().get_or_insert_default().push(shield::function());
+    state.scalar_functions().get_or_insert_default().extend(shield::FUNCTIONS.clone());
     state
         .aggregate_functions()
         .get_or_insert_default()
@@ -52,7 +52,7 @@ pub(crate) fn install(state: SessionState) -> SessionState {
 
     state.relation_planners().get_or_insert_default().push(Arc::new(relations::TableClauses));
     state.analyzer().get_or_insert_default().rules.push(Arc::new(CorrectPlan));
-    volatile::guard_pushdown(&mut state.optimizer().get_or_insert_default().rules);
+    pushdown::guard_pushdown(&mut state.optimizer().get_or_insert_default().rules);
     add_physical_step(&mut state, Before("EnsureRequirements"), "fence_offsets", offset::fence);
     add_physical_step(&mut state, Before("CombinePartialFinalAggregate"), "unfence_offsets", offset::unfence);
     add_physical_step(&mut state, LAST, "limit_pruning", pruning::hide_unprunable);

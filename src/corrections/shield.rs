@@ -1,4 +1,4 @@
-//! A function that returns its argument, and so hides it from the optimizer's rewrites.
+//! Functions that return their argument, and so hide it from the optimizer's rewrites.
 
 use std::sync::{Arc, LazyLock};
 
@@ -9,21 +9,25 @@ use datafusion::logical_expr::{
 };
 
 pub(super) fn shield(expr: Expr) -> Expr {
-    function().call(vec![expr])
+    FUNCTIONS[0].call(vec![expr])
 }
 
-pub(super) fn function() -> Arc<ScalarUDF> {
-    static FUNCTION: LazyLock<Arc<ScalarUDF>> =
-        LazyLock::new(|| Arc::new(AsWritten(Signature::any(1, Volatility::Immutable)).into()));
-    Arc::clone(&FUNCTION)
+/// Like [`shield`], and nothing is concluded about the result, not even for a constant.
+pub(super) fn disguise(expr: Expr) -> Expr {
+    FUNCTIONS[1].call(vec![expr])
 }
+
+pub(super) static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 2]> = LazyLock::new(|| {
+    [Volatility::Immutable, Volatility::Volatile]
+        .map(|volatility| Arc::new(AsWritten(Signature::any(1, volatility)).into()))
+});
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct AsWritten(Signature);
 
 impl ScalarUDFImpl for AsWritten {
     fn name(&self) -> &str {
-        "bowyer_as_written"
+        if self.0.volatility == Volatility::Volatile { "bowyer_unknown" } else { "bowyer_as_written" }
     }
 
     fn signature(&self) -> &Signature {

@@ -161,10 +161,15 @@ impl Windows {
     fn write_out(&self, clause: &mut impl VisitMut) -> Flow {
         visit_expressions_mut(clause, |expr| {
             if let Expr::Function(Function { over: Some(over), .. }) = expr {
-                *over = WindowType::WindowSpec(match &*over {
+                let mut window = match &*over {
                     WindowType::NamedWindow(name) => self.named(name)?,
                     WindowType::WindowSpec(window) => self.complete(window)?,
-                });
+                };
+                // Left to choose, DataFusion ignores ties in a column that was a key before an `unnest`.
+                if !window.order_by.is_empty() {
+                    window.window_frame.get_or_insert_default();
+                }
+                *over = WindowType::WindowSpec(window);
             }
             Continue(())
         })

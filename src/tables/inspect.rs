@@ -22,7 +22,7 @@ use super::format::{Format, compression};
 use super::libsvm::LibsvmFormat;
 use super::listing::File;
 use super::whole_file::read_through;
-use super::{csv, json};
+use super::{csv, ipc, json};
 use crate::threads::lock;
 
 /// The `OPTIONS` of `CREATE EXTERNAL TABLE`, with keys such as `format.delimiter`.
@@ -126,6 +126,11 @@ impl Inspector {
             }
             Format::Json => self.inspect_json(state, store, file, &options).await?,
             Format::Parquet => self.inspect_parquet(state, store, file).await.map_err(unreadable)?,
+            Format::Arrow
+                if let Some(schema) = ipc::schema(store, &file.meta).await.map_err(unreadable)? =>
+            {
+                Inspection::of(schema)
+            }
             Format::Arrow | Format::Libsvm => {
                 Inspection::of(self.stock_schema(state, store, file, &options).await.map_err(unreadable)?)
             }

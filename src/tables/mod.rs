@@ -13,6 +13,7 @@ mod format;
 mod held_writes;
 mod inspect;
 mod integers;
+mod ipc;
 mod json;
 mod lakes;
 pub(crate) mod libsvm;

@@ -116,13 +116,14 @@ async fn a_recomputed_column_stays_beside_a_structs_field() {
 #[tokio::test]
 async fn the_minimum_is_found_past_a_file_of_nulls() {
     let sessions = Sessions::new().await;
-    sessions.set_up("SET datafusion.execution.target_partitions = 1").await;
+    sessions.set_up("SET datafusion.execution.target_partitions = 2").await;
     sessions.set_up("SET datafusion.execution.batch_size = 1").await;
-    for (name, values) in [("a", "(NULL::BIGINT, 1)"), ("b", "(5, 1), (9, 1)"), ("c", "(1, 1), (2, 1)")] {
+    sessions.set_up("SET datafusion.optimizer.repartition_file_scans = false").await;
+    for (name, values) in [("a", "(NULL::BIGINT, 5)"), ("b", "(NULL::BIGINT, 5)"), ("c", "(1, 1), (2, 1)")] {
         let rows = format!("SELECT * FROM (VALUES {values}) AS v (x, y)");
         sessions.set_up(&format!("COPY ({rows}) TO '$dir/d/{name}.parquet'")).await;
     }
-    sessions.corrects("SELECT min(x), max(y) FROM '$dir/d/*.parquet' WHERE y + 1 > 0", &["1|1"]).await;
+    sessions.corrects("SELECT min(x), max(y) FROM '$dir/d/*.parquet' WHERE y % 7 > 0", &["1|5"]).await;
 }
 
 #[tokio::test]
@@ -233,6 +234,18 @@ async fn unnest_repeats_a_key() {
     let rows = "(SELECT g, unnest(items) AS item FROM (SELECT g, array_agg(i) AS items FROM t WHERE g = 1 GROUP BY g))";
     sessions.corrects(&format!("SELECT DISTINCT g FROM {rows}"), &["1"]).await;
     sessions.corrects(&format!("SELECT count(*) FROM {rows} GROUP BY g, item"), &["1", "1"]).await;
+    sessions.corrects(&format!("SELECT count(*) OVER (ORDER BY g) FROM {rows}"), &["2", "2"]).await;
+}
+
+#[tokio::test]
+async fn totals_are_rows_of_their_own() {
+    let sessions = Sessions::new().await;
+    sessions.corrects("SELECT n FROM (SELECT count(*) AS n, 1 AS k FROM t) WHERE k = 2", &[]).await;
+    sessions.set_up("COPY t TO '$dir/t.parquet'").await;
+    let totals = "SELECT g, i, count(*) FROM '$dir/t.parquet' WHERE g = 1 GROUP BY ROLLUP (g, i)";
+    sessions
+        .corrects(&format!("SELECT * FROM ({totals}) ORDER BY g NULLS FIRST LIMIT 1"), &["NULL|NULL|2"])
+        .await;
 }
 
 #[tokio::test]

@@ -130,7 +130,7 @@ pub fn check_one_version(name: &str, run: impl Fn(&[(&str, String)], &Scratch, &
         Bytes::from(scratch.read(name))
     });
     let mut refusals = 0;
-    for (replaced_after, ignores_conditions) in (1..6).flat_map(|after| [(after, false), (after, true)]) {
+    for (replaced_after, ignores_conditions) in (1..8).flat_map(|after| [(after, false), (after, true)]) {
         let objects = [(name.into(), versions.to_vec())].into();
         let bucket = Bucket { objects, replaced_after, ignores_conditions, ..Default::default() };
         let (_server, environment) = bucket.serve();

@@ -312,10 +312,13 @@ impl Writer<'_> {
             }
             6 | 7 => {
                 let items = self.some(&scope, 4, 1);
+                let places = (1..=items.len()).map(|place| (place.to_string(), Integer));
+                // The order may use columns that the result drops.
+                let keys = if self.dice.one_in(3) { flat(&scope) } else { Vec::new() };
+                let keys = Vec::from_iter(keys.into_iter().chain(places));
                 let mut relation = self.select("SELECT", items, &rows);
-                let places = (1..=relation.columns.len()).map(|place| (place.to_string(), Integer));
                 let cut = self.dice.pick(&["LIMIT 1", "LIMIT 4", "OFFSET 2", "OFFSET 5", "LIMIT 3 OFFSET 2"]);
-                relation.sql += &format!(" ORDER BY {} {cut}", self.total_order(places.collect()));
+                relation.sql += &format!(" ORDER BY {} {cut}", self.total_order(keys));
                 relation
             }
             8 => self.joined_with(&from, scope, depth),
@@ -333,7 +336,13 @@ impl Writer<'_> {
                 let list =
                     self.column(&scope, List).unwrap_or_else(|| self.fill("[{i}, {c}]", Integer, &scope, 0));
                 items.push((format!("unnest({list})"), Integer));
-                self.select("SELECT", items, &rows)
+                // Beside `unnest`, DataFusion cannot plan a result that is named after another column.
+                let list = Vec::from_iter(
+                    items.iter().zip(0..).map(|((sql, _), n)| format!("{sql} AS c{depth}_{n}")),
+                );
+                let columns =
+                    items.iter().zip(0..).map(|((_, kind), n)| (format!("c{depth}_{n}"), *kind)).collect();
+                Relation { sql: format!("SELECT {} {rows}", list.join(", ")), columns }
             }
         }
     }

@@ -1,6 +1,7 @@
-//! Keeps a condition such as `random() < 0.1` where it was written.
+//! Keeps conditions where they were written, if they would mean something else further down.
 //!
-//! It names no column, so DataFusion moves it beneath joins, aggregates and windows, where it samples other rows.
+//! DataFusion moves a condition that names no column beneath anything. Beneath a join, an aggregate or a window,
+//! `random() < 0.1` samples other rows. Beneath a total, `false` leaves the row that the total gives for no rows.
 
 use std::sync::Arc;
 
@@ -36,9 +37,18 @@ impl OptimizerRule for PushDownStable {
             LogicalPlan::Join(join) if join.filter.as_ref().is_some_and(Expr::is_volatile) => {
                 Ok(Transformed::no(plan))
             }
+            LogicalPlan::Filter(filter) if gives_total(&filter.input) => Ok(Transformed::no(plan)),
             _ if filters_by_chance(&plan) => stable_conditions_first(plan).map(Transformed::yes),
             _ => self.0.rewrite(plan, config),
         }
+    }
+}
+
+fn gives_total(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Filter(filter) => gives_total(&filter.input),
+        LogicalPlan::Aggregate(aggregate) => matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)]),
+        _ => false,
     }
 }
 
