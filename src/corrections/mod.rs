@@ -4,6 +4,7 @@
 
 mod expressions;
 mod extremes;
+mod keys;
 mod moving;
 mod offset;
 mod pruning;
@@ -12,7 +13,6 @@ mod relations;
 mod shield;
 mod subqueries;
 mod syntax;
-mod unnest;
 
 use std::sync::Arc;
 
@@ -68,7 +68,7 @@ impl AnalyzerRule for CorrectPlan {
         let corrected = plan.transform_up_with_subqueries(|node| {
             subqueries::correct(node)?.transform_data(expressions::correct)
         });
-        unnest::forget_keys(corrected.data()?)
+        keys::forget_broken(corrected.data()?)
     }
 
     fn name(&self) -> &str {

@@ -1,30 +1,46 @@
-//! Sums, means and variances of floats over a window that slides.
+//! Sums, means, variances and regressions of floats over a window that slides.
 //!
 //! DataFusion subtracts the values that leave the window. So one NaN spoils every later row, and one huge value
 //! takes the digits of its neighbours with it. Here nothing is subtracted: the window is a queue of two stacks.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility, WindowFunctionDefinition,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Signature, TypeSignature, Volatility,
+    WindowFunctionDefinition,
 };
 
 const PREFIX: &str = "bowyer_moving_";
 
 /// Each is named after the aggregate that it stands in for.
-const STATISTICS: [(&str, Statistic); 6] = [
-    ("bowyer_moving_sum", |moments| Some(moments.sum)),
-    ("bowyer_moving_avg", |moments| Some(moments.mean())),
-    ("bowyer_moving_var", |moments| moments.variance(1.0)),
-    ("bowyer_moving_var_pop", |moments| moments.variance(0.0)),
-    ("bowyer_moving_stddev", |moments| moments.variance(1.0).map(f64::sqrt)),
-    ("bowyer_moving_stddev_pop", |moments| moments.variance(0.0).map(f64::sqrt)),
+const STATISTICS: [(&str, Statistic); 17] = [
+    ("bowyer_moving_sum", |m| Some(m.sums[Y])),
+    ("bowyer_moving_avg", |m| Some(m.mean(Y))),
+    ("bowyer_moving_var", |m| m.of_sample(m.squares[Y])),
+    ("bowyer_moving_var_pop", |m| Some(m.squares[Y] / m.count)),
+    ("bowyer_moving_stddev", |m| m.of_sample(m.squares[Y]).map(f64::sqrt)),
+    ("bowyer_moving_stddev_pop", |m| Some((m.squares[Y] / m.count).sqrt())),
+    ("bowyer_moving_covar_samp", |m| m.of_sample(m.products)),
+    ("bowyer_moving_covar_pop", |m| Some(m.products / m.count)),
+    ("bowyer_moving_corr", |m| m.correlation()),
+    ("bowyer_moving_regr_r2", |m| m.correlation().map(|r| r * r)),
+    ("bowyer_moving_regr_slope", |m| m.slope()),
+    ("bowyer_moving_regr_intercept", |m| m.slope().map(|slope| m.mean(Y) - slope * m.mean(X))),
+    ("bowyer_moving_regr_avgx", |m| Some(m.mean(X))),
+    ("bowyer_moving_regr_avgy", |m| Some(m.mean(Y))),
+    ("bowyer_moving_regr_sxx", |m| Some(m.squares[X])),
+    ("bowyer_moving_regr_syy", |m| Some(m.squares[Y])),
+    ("bowyer_moving_regr_sxy", |m| Some(m.products)),
 ];
+
+/// The first argument and the last, which may be the same.
+const Y: usize = 0;
+const X: usize = 1;
 
 type Statistic = fn(Moments) -> Option<f64>;
 
@@ -41,7 +57,10 @@ pub(super) fn in_place_of(call: &WindowFunction) -> Option<Arc<AggregateUDF>> {
 }
 
 fn function(statistic: usize) -> Arc<AggregateUDF> {
-    let signature = Signature::exact(vec![DataType::Float64], Volatility::Immutable);
+    let signature = Signature::one_of(
+        [1, 2].map(|count| TypeSignature::Exact(vec![DataType::Float64; count])).into(),
+        Volatility::Immutable,
+    );
     Arc::new(Moving { statistic, signature }.into())
 }
 
@@ -78,22 +97,40 @@ impl AggregateUDFImpl for Moving {
 #[derive(Debug, Clone, Copy, Default)]
 struct Moments {
     count: f64,
-    sum: f64,
-    /// The sum of the squared distances from the mean.
-    squares: f64,
+    sums: [f64; 2],
+    /// The sums of the squared distances from the means.
+    squares: [f64; 2],
+    /// The sum of the products of both distances.
+    products: f64,
 }
 
 impl Moments {
-    fn of(value: f64) -> Self {
-        Self { count: 1.0, sum: value, squares: if value.is_finite() { 0.0 } else { f64::NAN } }
+    fn of(pair: [f64; 2]) -> Self {
+        let squares = pair.map(|value| if value.is_finite() { 0.0 } else { f64::NAN });
+        Self { count: 1.0, sums: pair, squares, products: squares[Y] + squares[X] }
     }
 
-    fn mean(self) -> f64 {
-        self.sum / self.count
+    fn mean(self, axis: usize) -> f64 {
+        self.sums[axis] / self.count
     }
 
-    fn variance(self, lost_degrees: f64) -> Option<f64> {
-        (self.count > lost_degrees).then(|| self.squares / (self.count - lost_degrees))
+    fn of_sample(self, sum: f64) -> Option<f64> {
+        (self.count > 1.0).then(|| sum / (self.count - 1.0))
+    }
+
+    /// Equal values leave a spread of about the rounding error of their mean.
+    fn varies(self, axis: usize) -> bool {
+        let rounding = self.count * (4.0 * f64::EPSILON * self.mean(axis)).powi(2);
+        self.squares[axis].is_nan() || self.squares[axis] > rounding
+    }
+
+    fn slope(self) -> Option<f64> {
+        self.varies(X).then(|| self.products / self.squares[X])
+    }
+
+    fn correlation(self) -> Option<f64> {
+        (self.varies(Y) && self.varies(X))
+            .then(|| self.products / self.squares[Y].sqrt() / self.squares[X].sqrt())
     }
 
     /// The pairwise update of Chan, Golub and LeVeque.
@@ -101,10 +138,23 @@ impl Moments {
         if self.count == 0.0 || other.count == 0.0 {
             return if self.count == 0.0 { other } else { self };
         }
-        let (count, gap) = (self.count + other.count, self.mean() - other.mean());
-        let squares = self.squares + other.squares + gap * gap * self.count * other.count / count;
-        Self { count, sum: self.sum + other.sum, squares }
+        let count = self.count + other.count;
+        let (gaps, weight) =
+            ([Y, X].map(|axis| self.mean(axis) - other.mean(axis)), self.count * other.count / count);
+        Self {
+            count,
+            sums: [Y, X].map(|axis| self.sums[axis] + other.sums[axis]),
+            squares: [Y, X]
+                .map(|axis| self.squares[axis] + other.squares[axis] + gaps[axis].powi(2) * weight),
+            products: self.products + other.products + gaps[Y] * gaps[X] * weight,
+        }
     }
+}
+
+/// The rows in which no argument is NULL.
+fn pairs(columns: &[ArrayRef]) -> impl Iterator<Item = [f64; 2]> {
+    let [y, x] = [0, columns.len() - 1].map(|i| columns[i].as_primitive::<Float64Type>());
+    y.iter().zip(x).filter_map(|(y, x)| Some([y?, x?]))
 }
 
 #[derive(Debug)]
@@ -112,7 +162,7 @@ struct Window {
     statistic: Statistic,
     /// The oldest value comes last. Each entry covers its value and those before it in this stack.
     older: Vec<Moments>,
-    newer: Vec<f64>,
+    newer: Vec<[f64; 2]>,
     all_newer: Moments,
 }
 
@@ -124,7 +174,7 @@ impl Window {
 
 impl Accumulator for Window {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        for value in columns[0].as_primitive::<Float64Type>().iter().flatten() {
+        for value in pairs(columns) {
             self.newer.push(value);
             self.all_newer = self.all_newer.merge(Moments::of(value));
         }
@@ -132,7 +182,7 @@ impl Accumulator for Window {
     }
 
     fn retract_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        for _ in columns[0].null_count()..columns[0].len() {
+        for _ in pairs(columns) {
             if self.older.is_empty() {
                 while let Some(value) = self.newer.pop() {
                     self.older.push(Moments::of(value).merge(self.all_older()));
@@ -156,7 +206,7 @@ impl Accumulator for Window {
     fn size(&self) -> usize {
         size_of::<Self>()
             + self.older.capacity() * size_of::<Moments>()
-            + self.newer.capacity() * size_of::<f64>()
+            + self.newer.capacity() * size_of::<[f64; 2]>()
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

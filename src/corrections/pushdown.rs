@@ -37,17 +37,21 @@ impl OptimizerRule for PushDownStable {
             LogicalPlan::Join(join) if join.filter.as_ref().is_some_and(Expr::is_volatile) => {
                 Ok(Transformed::no(plan))
             }
-            LogicalPlan::Filter(filter) if gives_total(&filter.input) => Ok(Transformed::no(plan)),
+            LogicalPlan::Filter(filter) if must_stay_above(&filter.input) => Ok(Transformed::no(plan)),
             _ if filters_by_chance(&plan) => stable_conditions_first(plan).map(Transformed::yes),
             _ => self.0.rewrite(plan, config),
         }
     }
 }
 
-fn gives_total(plan: &LogicalPlan) -> bool {
+/// Whether the plan gives a total, or draws its groups by chance.
+fn must_stay_above(plan: &LogicalPlan) -> bool {
     match plan {
-        LogicalPlan::Filter(filter) => gives_total(&filter.input),
-        LogicalPlan::Aggregate(aggregate) => matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)]),
+        LogicalPlan::Filter(filter) => must_stay_above(&filter.input),
+        LogicalPlan::Aggregate(aggregate) => {
+            matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)])
+                || aggregate.group_expr.iter().any(Expr::is_volatile)
+        }
         _ => false,
     }
 }

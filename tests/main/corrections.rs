@@ -148,6 +148,8 @@ async fn a_random_filter_samples_the_rows_that_it_is_written_on() {
             .corrects(&format!("SELECT DISTINCT size FROM ({sizes}) WHERE random() < 0.5"), &["1000"])
             .await;
     }
+    let halves = "SELECT random() < 0.5 AS is_drawn FROM range(1000) GROUP BY 1";
+    sessions.corrects(&format!("SELECT * FROM ({halves}) WHERE is_drawn"), &["true"]).await;
     let pairs = "SELECT count(*) AS size FROM t, range(1000) WHERE random() < 0.5 GROUP BY i";
     sessions
         .corrects(&format!("SELECT count(DISTINCT size) > 1 AND max(size) < 700 FROM ({pairs})"), &["true"])
@@ -241,11 +243,9 @@ async fn unnest_repeats_a_key() {
 async fn totals_are_rows_of_their_own() {
     let sessions = Sessions::new().await;
     sessions.corrects("SELECT n FROM (SELECT count(*) AS n, 1 AS k FROM t) WHERE k = 2", &[]).await;
-    sessions.set_up("COPY t TO '$dir/t.parquet'").await;
-    let totals = "SELECT g, i, count(*) FROM '$dir/t.parquet' WHERE g = 1 GROUP BY ROLLUP (g, i)";
-    sessions
-        .corrects(&format!("SELECT * FROM ({totals}) ORDER BY g NULLS FIRST LIMIT 1"), &["NULL|NULL|2"])
-        .await;
+    let ranks = "rank() OVER (ORDER BY g NULLS FIRST) + rank() OVER (ORDER BY g NULLS LAST)";
+    let totals = "SELECT g FROM t WHERE g = 1 GROUP BY ROLLUP (g)";
+    sessions.corrects(&format!("SELECT {ranks} FROM ({totals})"), &["3", "3"]).await;
 }
 
 #[tokio::test]
@@ -292,6 +292,36 @@ async fn a_value_that_has_left_a_window_leaves_no_trace() {
         let expected =
             ["3|4.0|2.0|2.0|1.0|1.414|1.0", "4|3.0|3.0|NULL|0.0|NULL|0.0", "5|7.0|7.0|NULL|0.0|NULL|0.0"];
         sessions.corrects(&query, &expected).await;
+    }
+}
+
+#[tokio::test]
+async fn a_sliding_window_gives_the_aggregate_of_its_rows() {
+    let sessions = Sessions::new().await;
+    sessions
+        .set_up(
+            "CREATE TABLE p AS SELECT value AS o, CASE WHEN value = 1 THEN 'NaN'::DOUBLE ELSE value * value % 7 / 2.0 END AS y,
+             nullif(value / 3 % 5, 4) * 1.0 AS x FROM range(40)",
+        )
+        .await;
+    let regressions =
+        "slope intercept r2 avgx avgy sxx syy sxy".split(' ').map(|name| format!("regr_{name}"));
+    for name in regressions.chain(["covar_samp", "covar_pop", "corr"].map(String::from)) {
+        let rounded = |over| format!("round({name}(p.y, p.x) {over}, 6)");
+        let joined = format!(
+            "SELECT a.o, {} FROM p AS a JOIN p ON a.o - p.o BETWEEN 0 AND 2 WHERE a.o > 3 GROUP BY a.o",
+            rounded("")
+        );
+        let sliding = format!(
+            "SELECT * FROM (SELECT o, {} FROM p) WHERE o > 3",
+            rounded("OVER (ORDER BY o ROWS 2 PRECEDING)")
+        );
+        let tidy = |rows: Vec<String>| Vec::from_iter(rows.iter().map(|row| row.replace("-0.0", "0.0")));
+        assert_eq!(
+            tidy(sessions.bowyer.rows(&sliding).await),
+            tidy(plain_rows(&sessions.stock, &joined).await.unwrap()),
+            "{name}"
+        );
     }
 }
 

@@ -5,22 +5,23 @@
 use std::collections::HashSet;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 
 use super::shield::shield;
 
-pub(super) fn forget_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
+pub(super) fn forget_broken(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut has_changed = false;
     plan.transform_up_with_subqueries(|mut node| {
-        if let LogicalPlan::Unnest(unnest) = &node
-            && !unnest.input.schema().functional_dependencies().is_empty()
-        {
-            node = node.map_children(|input| without_keys(input).map(Transformed::yes))?.data;
+        // The nodes above have copied the keys into their schemas.
+        if has_changed {
+            node = rebuild(node)?;
+        }
+        if matches!(node, LogicalPlan::Unnest(_)) && !node.schema().functional_dependencies().is_empty() {
+            node = without_keys(node)?;
             has_changed = true;
         }
-        // The nodes above have copied the keys into their schemas.
-        if has_changed { rebuild(node).map(Transformed::yes) } else { Ok(Transformed::no(node)) }
+        Ok(Transformed::new_transformed(node, has_changed))
     })
     .data()
 }
