@@ -3,7 +3,8 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::expr::InList;
+use datafusion::functions::core::nullif::NullIfFunc;
+use datafusion::logical_expr::expr::{InList, WindowFunction};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
@@ -14,11 +15,16 @@ use super::shield::{disguise, shield};
 use super::{extremes, moving};
 
 /// Corrects the expressions of one node, and leaves the names and types of its columns as they were.
-pub(super) fn correct(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+pub(super) fn correct(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let schema = match node.inputs()[..] {
         [input] => input.schema().clone(),
         ref inputs => merge_schema(inputs).into(),
     };
+    let mut has_new_order = false;
+    if let LogicalPlan::Sort(sort) = &mut node {
+        // Only a later key can tell that two zeros did not tie.
+        has_new_order = merge_zeros(sort.expr.iter_mut().rev().skip(1).map(|key| &mut key.expr), &schema);
+    }
     let has_groups = matches!(&node, LogicalPlan::Aggregate(aggregate) if !aggregate.group_expr.is_empty());
     let names = NamePreserver::new(&node);
     let correct_column = |expr: Expr| {
@@ -29,14 +35,15 @@ pub(super) fn correct(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         let corrected = expr.transform_up(|part| Ok(correct_part(part, &schema, has_groups)))?;
         Ok(if corrected.transformed { corrected.update_data(|expr| name.restore(expr)) } else { corrected })
     };
-    node.map_expressions(|expr| match expr {
+    let corrected = node.map_expressions(|expr| match expr {
         // What holds for a key in the rows, as that it is constant, does not hold in the totals, where it is NULL.
         Expr::GroupingSet(_) => expr.map_children(|key| {
             let name = names.save(&key);
             Ok(Transformed::yes(name.restore(disguise(correct_column(key)?.data.unalias()))))
         }),
         _ => correct_column(expr),
-    })
+    })?;
+    Ok(Transformed::new_transformed(corrected.data, corrected.transformed || has_new_order))
 }
 
 fn correct_part(expr: Expr, schema: &DFSchema, has_groups: bool) -> Transformed<Expr> {
@@ -81,12 +88,10 @@ fn correct_part(expr: Expr, schema: &DFSchema, has_groups: bool) -> Transformed<
             call.func = function;
             Expr::AggregateFunction(call)
         }
-        Expr::WindowFunction(mut call)
-            if let Some(function) = moving::in_place_of(&call)
-                && call.params.args.iter().all(|argument| type_of(argument) == DataType::Float64) =>
-        {
-            call.fun = function.into();
-            Expr::WindowFunction(call)
+        Expr::WindowFunction(call) => return correct_window(call, schema),
+        Expr::ScalarFunction(mut call) if call.func.inner().is::<NullIfFunc>() => {
+            let changed = merge_zeros(&mut call.args, schema);
+            return Transformed::new_transformed(Expr::ScalarFunction(call), changed);
         }
         other => return Transformed::no(other),
     })
@@ -128,14 +133,31 @@ fn literal(expr: &Expr) -> Option<&ScalarValue> {
     }
 }
 
-fn correct_list(mut list: InList, schema: &DFSchema) -> Transformed<Expr> {
-    // A long list is searched by bits, in which -0 is not 0. Adding zero makes it so.
-    let is_float = list.expr.get_type(schema).ok().filter(DataType::is_floating);
-    let zero = is_float.and_then(|data_type| ScalarValue::new_zero(&data_type).ok());
-    let changed = zero.is_some();
-    if let Some(zero) = zero {
-        *list.expr = std::mem::take(&mut *list.expr) + lit(zero);
+/// `=` takes -0 for 0, but long lists, `nullif` and sorts go by bits. Adding zero leaves only 0.
+/// Gives whether any of `values` is a float.
+fn merge_zeros<'a>(values: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> bool {
+    let mut has_floats = false;
+    for value in values {
+        let float = value.get_type(schema).ok().filter(DataType::is_floating);
+        if let Some(Ok(zero)) = float.as_ref().map(ScalarValue::new_zero) {
+            *value = std::mem::take(value) + lit(zero);
+            has_floats = true;
+        }
     }
+    has_floats
+}
+
+fn correct_window(mut call: Box<WindowFunction>, schema: &DFSchema) -> Transformed<Expr> {
+    let is_double = |argument: &Expr| argument.get_type(schema).is_ok_and(|found| found == DataType::Float64);
+    let moving = moving::in_place_of(&call).filter(|_| call.params.args.iter().all(is_double));
+    let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
+    let changed = merge_zeros(call.params.partition_by.iter_mut().chain(order), schema) || moving.is_some();
+    call.fun = moving.map_or(call.fun, Into::into);
+    Transformed::new_transformed(Expr::WindowFunction(call), changed)
+}
+
+fn correct_list(mut list: InList, schema: &DFSchema) -> Transformed<Expr> {
+    let changed = merge_zeros([&mut *list.expr], schema);
     // Lists are merged by comparing their items as they are written.
     if list.list.iter().any(|item| item.any_column_refs() || literal(item).is_some_and(ScalarValue::is_null))
     {

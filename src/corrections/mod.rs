@@ -41,6 +41,8 @@ pub(crate) fn install(state: SessionState) -> SessionState {
     let options = state.config().get_or_insert_default().options_mut();
     // A partition that has seen only NULLs makes the others skip the true minimum.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    // It loses track of a key that is NaN, and panics.
+    options.optimizer.enable_topk_aggregation = false;
     options.sql_parser.enable_subquery_sort_elimination = false;
 
     // Workers find these by name.

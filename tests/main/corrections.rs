@@ -1,9 +1,11 @@
 //! Queries that DataFusion gets wrong. Each also checks that it still does, so that no correction outlives its cause.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use bowyer::prelude::*;
 use bowyer::udfs::ModelRegistry;
+use futures::FutureExt;
 
 use crate::scratch::Scratch;
 use crate::support::{assert_fails, cells, one_batch};
@@ -43,9 +45,10 @@ impl Sessions {
 
     async fn corrects(&self, query: &str, expected: &[&str]) {
         assert_eq!(self.bowyer.rows(query).await, expected, "{query}");
-        let stock = plain_rows(&self.stock, &self.bowyer.expand(query)).await;
+        let stock =
+            AssertUnwindSafe(plain_rows(&self.stock, &self.bowyer.expand(query))).catch_unwind().await;
         assert_ne!(
-            stock.unwrap_or_else(|error| vec![error.to_string()]),
+            stock.ok().and_then(Result::ok).unwrap_or(vec!["a failure".into()]),
             expected,
             "DataFusion gets this right: {query}"
         );
@@ -257,7 +260,24 @@ async fn simplified_expressions_keep_their_meaning() {
     sessions.corrects(&count("NOT (s ~ '.*')"), &["0"]).await;
     sessions.corrects(&count("TRY_CAST(i * 100 AS TINYINT) > 1::TINYINT"), &["1"]).await;
     sessions.corrects(&count("((i + 0.25)::DECIMAL(5, 2))::INT = 1"), &["1"]).await;
-    sessions.corrects(&count("i * -0.0 IN (0.0, 1.0, 2.0, 3.0)"), &["4"]).await;
+}
+
+#[tokio::test]
+async fn the_least_distinct_values_are_found_among_nans() {
+    let sessions = Sessions::new().await;
+    sessions.set_up("CREATE TABLE z AS SELECT x::DOUBLE AS x FROM (SELECT unnest(['NaN', 'NaN', '1', 'NaN', '0']) AS x)").await;
+    sessions.corrects("SELECT DISTINCT x FROM z ORDER BY x LIMIT 2", &["0.0", "1.0"]).await;
+}
+
+#[tokio::test]
+async fn both_zeros_are_one_value() {
+    let sessions = Sessions::new().await;
+    sessions.set_up("CREATE TABLE z AS SELECT i, (i - 3) * 0.0 AS zero FROM t WHERE i > 0").await;
+    sessions.corrects("SELECT count(*) FROM z WHERE zero IN (0.0, 1.0, 2.0, 3.0)", &["4"]).await;
+    sessions.corrects("SELECT count(nullif(zero, 0)) FROM z", &["0"]).await;
+    sessions.corrects("SELECT i FROM z ORDER BY zero, i DESC LIMIT 1", &["5"]).await;
+    let ranks = "SELECT i, row_number() OVER (PARTITION BY zero ORDER BY i DESC) FROM z";
+    sessions.corrects(ranks, &["1|4", "2|3", "4|2", "5|1"]).await;
 }
 
 #[tokio::test]

@@ -52,9 +52,12 @@ fn links_lead_to_files_and_headings() {
 #[test]
 fn each_difference_from_datafusion_names_a_test() {
     let sources = std::fs::read_dir(Path::new(ROOT).join("tests/main")).unwrap();
-    let sources: String = sources.filter_map(|entry| std::fs::read_to_string(entry.unwrap().path()).ok()).collect();
-    let rows = include_str!("../../docs/datafusion.md").lines().filter(|line| line.matches(" |").count() == 5);
-    let tests = Vec::from_iter(rows.flat_map(|row| row.rsplit('|').nth(1).unwrap().split('`').skip(1).step_by(2)));
+    let sources: String =
+        sources.filter_map(|entry| std::fs::read_to_string(entry.unwrap().path()).ok()).collect();
+    let rows =
+        include_str!("../../docs/datafusion.md").lines().filter(|line| line.matches(" |").count() == 5);
+    let tests =
+        Vec::from_iter(rows.flat_map(|row| row.rsplit('|').nth(1).unwrap().split('`').skip(1).step_by(2)));
     assert!(tests.len() > 30, "{tests:?}");
     for test in tests {
         assert!(sources.contains(&format!("fn {test}()")), "{test}");

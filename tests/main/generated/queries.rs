@@ -53,6 +53,18 @@ fn joined(items: &[Typed]) -> String {
     Vec::from_iter(items.iter().map(|(sql, _)| sql.as_str())).join(", ")
 }
 
+fn select_as(
+    start: &str,
+    items: Vec<Typed>,
+    names: impl IntoIterator<Item = String>,
+    rest: &str,
+) -> Relation {
+    let named =
+        items.into_iter().zip(names).map(|((sql, kind), name)| (format!("{sql} AS {name}"), (name, kind)));
+    let (list, columns): (Vec<_>, _) = named.unzip();
+    Relation { sql: format!("{start} {} {rest}", list.join(", ")), columns }
+}
+
 struct Writer<'a> {
     dice: &'a mut Dice,
     predicts: bool,
@@ -118,7 +130,7 @@ impl Writer<'_> {
                     ][..],
                     Float => &["{f} + {f}", "{f} * 2", "abs({f})", "CAST({i} AS DOUBLE)", "floor({f})"],
                     Text => &["{s} || {s}", "upper({s})", "CAST({i} AS VARCHAR)"],
-                    Time => &["date_trunc('day', {t})"],
+                    Time => &["date_trunc('month', {t})"],
                     _ => &[
                         "{x} {o} {c}",
                         "{x} {o} {c}",
@@ -197,11 +209,14 @@ impl Writer<'_> {
 
     /// `rest` follows the select list.
     fn select(&mut self, start: &str, items: Vec<Typed>, rest: &str) -> Relation {
-        let mut names = NAMES;
+        let mut names = NAMES.map(String::from);
         self.dice.shuffle(&mut names);
-        let list = Vec::from_iter(items.iter().zip(names).map(|((sql, _), name)| format!("{sql} AS {name}")));
-        let columns = items.iter().zip(names).map(|((_, kind), name)| (name.to_owned(), *kind)).collect();
-        Relation { sql: format!("{start} {} {rest}", list.join(", ")), columns }
+        select_as(start, items, names, rest)
+    }
+
+    /// With new names. DataFusion cannot plan the usual ones beside `unnest`, or an order by dropped columns.
+    fn select_apart(&mut self, items: Vec<Typed>, rest: &str) -> Relation {
+        select_as("SELECT", items, (0..).map(|n| format!("c{}_{n}", self.aliases)), rest)
     }
 
     fn optional_where(&mut self, scope: &[Typed]) -> String {
@@ -246,6 +261,7 @@ impl Writer<'_> {
             ("count(*)", Integer),
             ("sum({i})", Integer),
             ("sum({f})", Float),
+            ("bool_or({b})", Boolean),
         ]);
         let depth = self.dice.below(2);
         let call = self.fill(template, same, scope, depth);
@@ -265,7 +281,7 @@ impl Writer<'_> {
             "CURRENT ROW AND UNBOUNDED FOLLOWING",
         ];
         let frame = format!("ORDER BY {total} ROWS BETWEEN {}", self.dice.pick(&bounds));
-        let ((call, kind), order) = match self.dice.below(8) {
+        let ((call, kind), order) = match self.dice.below(11) {
             0 => (("row_number()".into(), Integer), format!("ORDER BY {total}")),
             1 => ((self.dice.pick(&["rank()", "dense_rank()"]).into(), Integer), format!("ORDER BY {tied}")),
             2 => (
@@ -274,6 +290,24 @@ impl Writer<'_> {
             ),
             3 => ((format!("{}({value})", self.dice.pick(&["first_value", "last_value"])), kind), frame),
             4 => (self.aggregate(scope), String::new()),
+            8 => {
+                let call = self.dice.pick(&[
+                    "lag(# IGNORE NULLS)",
+                    "last_value(# IGNORE NULLS)",
+                    "nth_value(#, 2)",
+                    "lead(#, 2)",
+                ]);
+                ((call.replace('#', &value), kind), format!("ORDER BY {total}"))
+            }
+            9 => (("ntile(3)".into(), Integer), format!("ORDER BY {total}")),
+            10 => {
+                let (key, way) = (
+                    self.leaf(scope, Integer),
+                    self.dice.pick(&["ASC NULLS LAST", "DESC NULLS LAST", "ASC NULLS FIRST"]),
+                );
+                let bounds = self.dice.pick(&["1 PRECEDING AND 1 FOLLOWING", "3 PRECEDING AND 1 PRECEDING"]);
+                (self.aggregate(scope), format!("ORDER BY {key} {way} RANGE BETWEEN {bounds}"))
+            }
             5 => (self.aggregate(scope), format!("ORDER BY {tied}")),
             _ => (self.aggregate(scope), frame),
         };
@@ -301,6 +335,13 @@ impl Writer<'_> {
             2 | 3 => self.grouped(&scope, &rows),
             4 => {
                 let items = self.some(&scope, 3, 1);
+                if self.dice.one_in(3) {
+                    let (key, order) = (self.dice.pick(&flat(&scope)).0, self.total_order(flat(&scope)));
+                    let items = Vec::from_iter(flat(&scope).into_iter().take(4));
+                    let rest = format!("{rows} ORDER BY {key}, {order}");
+                    let names = (0..).map(|n| format!("c{}_{n}", self.aliases));
+                    return select_as(&format!("SELECT DISTINCT ON ({key})"), items, names, &rest);
+                }
                 self.select("SELECT DISTINCT", items, &rows)
             }
             5 => {
@@ -315,8 +356,12 @@ impl Writer<'_> {
                 let places = (1..=items.len()).map(|place| (place.to_string(), Integer));
                 // The order may use columns that the result drops.
                 let keys = if self.dice.one_in(3) { flat(&scope) } else { Vec::new() };
+                let mut relation = if keys.is_empty() {
+                    self.select("SELECT", items, &rows)
+                } else {
+                    self.select_apart(items, &rows)
+                };
                 let keys = Vec::from_iter(keys.into_iter().chain(places));
-                let mut relation = self.select("SELECT", items, &rows);
                 let cut = self.dice.pick(&["LIMIT 1", "LIMIT 4", "OFFSET 2", "OFFSET 5", "LIMIT 3 OFFSET 2"]);
                 relation.sql += &format!(" ORDER BY {} {cut}", self.total_order(keys));
                 relation
@@ -336,13 +381,7 @@ impl Writer<'_> {
                 let list =
                     self.column(&scope, List).unwrap_or_else(|| self.fill("[{i}, {c}]", Integer, &scope, 0));
                 items.push((format!("unnest({list})"), Integer));
-                // Beside `unnest`, DataFusion cannot plan a result that is named after another column.
-                let list = Vec::from_iter(
-                    items.iter().zip(0..).map(|((sql, _), n)| format!("{sql} AS c{depth}_{n}")),
-                );
-                let columns =
-                    items.iter().zip(0..).map(|((_, kind), n)| (format!("c{depth}_{n}"), *kind)).collect();
-                Relation { sql: format!("SELECT {} {rows}", list.join(", ")), columns }
+                self.select_apart(items, &rows)
             }
         }
     }
@@ -362,6 +401,11 @@ impl Writer<'_> {
         items.extend(Vec::from_iter((0..=self.dice.below(3)).map(|_| self.aggregate(scope))));
         if self.dice.one_in(6) {
             items.push((self.fill("count(DISTINCT {s})", Text, scope, 0), Integer));
+        }
+        if self.dice.one_in(6) {
+            let ((value, kind), order) = (self.dice.pick(&flat(scope)), self.total_order(flat(scope)));
+            let picked = format!("(array_agg({value} ORDER BY {order}))[{}]", self.dice.pick(&[1, 2, -1]));
+            items.push((picked, kind));
         }
         if self.dice.one_in(4) {
             rest += &format!(" HAVING {}", self.expression(&items, Boolean, 1));
