@@ -3,14 +3,13 @@
 //! Arrow's inference reads numbers as 64-bit values first, and so takes a long integer for a float.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
-use std::fmt;
+use std::collections::BTreeMap;
 use std::io::BufRead;
 
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::common::plan_datafusion_err;
 use datafusion::error::Result;
-use serde::de::{Deserialize, Deserializer, Error as _, MapAccess, Visitor};
+use serde::de::Error as _;
 use serde_json::value::RawValue;
 
 use super::format::literal;
@@ -86,22 +85,20 @@ struct Numbers {
     has_long: bool,
 }
 
+/// Sorted by key, so that the columns' order, and with it a model, does not depend on the order of rows or keys.
 #[derive(Default)]
 struct Object {
-    /// In the order of their first appearance.
-    keys: Vec<(String, Shape)>,
-    positions: HashMap<String, usize>,
+    keys: BTreeMap<String, Shape>,
 }
 
 impl Object {
-    fn add(&mut self, Entries(entries): Entries, depth: usize) -> serde_json::Result<()> {
+    fn add(&mut self, entries: Entries, depth: usize) -> serde_json::Result<()> {
         for (Key(key), value) in entries {
-            let position = self.positions.get(key.as_ref()).copied().unwrap_or_else(|| {
-                self.positions.insert(key.to_string(), self.keys.len());
-                self.keys.push((key.into(), Shape::Null));
-                self.keys.len() - 1
-            });
-            self.keys[position].1.add(value.get(), depth + 1)?;
+            let shape = match self.keys.get_mut(key.as_ref()) {
+                Some(shape) => shape,
+                None => self.keys.entry(key.into()).or_default(),
+            };
+            shape.add(value.get(), depth + 1)?;
         }
         Ok(())
     }
@@ -178,29 +175,8 @@ impl Numbers {
     }
 }
 
-/// An object's keys in their order, and its values as they are written.
-struct Entries<'a>(Vec<(Key<'a>, &'a RawValue)>);
+/// An object's values as they are written.
+type Entries<'a> = BTreeMap<Key<'a>, &'a RawValue>;
 
-#[derive(serde::Deserialize)]
+#[derive(serde::Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'a> Deserialize<'a> for Entries<'a> {
-    fn deserialize<D: Deserializer<'a>>(json: D) -> Result<Self, D::Error> {
-        json.deserialize_map(Entries(Vec::new()))
-    }
-}
-
-impl<'a> Visitor<'a> for Entries<'a> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<M: MapAccess<'a>>(mut self, mut object: M) -> Result<Self, M::Error> {
-        while let Some(entry) = object.next_entry()? {
-            self.0.push(entry);
-        }
-        Ok(self)
-    }
-}

@@ -148,7 +148,7 @@ async fn long_integers_keep_their_digits_or_are_refused() {
     );
     assert_eq!(
         scratch.rows("FROM '$dir/a.json'").await,
-        ["18446744073709551615|{c: [-123456789012345678901234]}", "1|NULL"]
+        ["NULL|1", "{c: [-123456789012345678901234]}|18446744073709551615"]
     );
     scratch.write("b.json", "{\"id\":9007199254740993}\n{\"id\":0.5}\n");
     scratch.fails("FROM '$dir/b.json'", &["\"id\"", "too long for a float"]).await;
