@@ -104,10 +104,10 @@ impl Session<'_> {
                 return estimator.fit_and_keep(self.run(query).await?, keep).await;
             }
             Origin::Model(name) => self.model(name).await?,
-            Origin::File { location, format } => {
+            Origin::File { location, options } => {
                 let (store, path) = tables::locate(&self.ctx.runtime_env(), &location)?;
                 let file = store.get(&path).await.map_err(storage_error(&location))?;
-                load(file, location, move |bytes| format.read(bytes)).await?
+                load(file, location, move |bytes| Model::import(bytes, &options)).await?
             }
         };
         keep(model.clone()).await?;

@@ -38,6 +38,6 @@ enum Kind {
 #[derive(Debug, Clone)]
 enum Origin {
     Training { options: Options, query: DataFusionStatement },
-    File { location: String, format: Format },
+    File { location: String, options: Options },
     Model(Ident),
 }

@@ -108,16 +108,21 @@ fn create(parser: &mut Parser, or_replace: bool) -> Result<Kind> {
     let origin = if eat(parser, "FROM MODEL") {
         Origin::Model(parser.parse_identifier()?)
     } else if eat(parser, "FROM") {
-        Origin::File { location: location(parser)?, format: Format::from_options(parse_options(parser)?)? }
+        Origin::File { location: location(parser)?, options: options(parser)? }
     } else {
-        let mut options = bowyer_core::Options::default();
-        for (name, value) in parse_options(parser)? {
-            options.push(&name, value);
-        }
+        let options = options(parser)?;
         parser.expect_keyword_is(Keyword::AS)?;
         Origin::Training { options, query: query(parser)? }
     };
     Ok(Kind::Create { name, if_exists, origin })
+}
+
+fn options(parser: &mut Parser) -> Result<bowyer_core::Options> {
+    let mut options = bowyer_core::Options::default();
+    for (name, value) in parse_options(parser)? {
+        options.push(&name, value);
+    }
+    Ok(options)
 }
 
 /// Consumes `phrase` if all of its words come next. Not all of them are keywords to sqlparser.

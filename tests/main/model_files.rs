@@ -31,6 +31,8 @@ async fn formats_follow_extension_and_content() {
         ("a.json'", "{\"learner\""),
         ("a.UBJ'", "{L"),
         ("a.model'", "BOWYER"),
+        ("a.v2'", "BOWYER"),
+        ("a.old' OPTIONS (format = 'bowyer')", "BOWYER"),
         ("a.bin' OPTIONS (format = 'xgboost')", "{\"learner\""),
     ] {
         let file = target.split('\'').next().unwrap();
@@ -46,6 +48,28 @@ async fn formats_follow_extension_and_content() {
     scratch.fails("CREATE MODEL o FROM '$dir/a.json' OPTIONS (format = 'lightgbm')", &["LightGBM"]).await;
     scratch.fails("EXPORT MODEL m TO '$dir/b/'", &["is a folder"]).await;
     scratch.fails("EXPORT MODEL m TO '$dir/b' OPTIONS (format = 'lightgbm')", &["read, not written"]).await;
+    for file in ["m.onnx", "m.txt", "m.json.gz"] {
+        scratch.fails(&format!("EXPORT MODEL m TO '$dir/{file}'"), &[".bowyer", ".ubj", ".html"]).await;
+        scratch.fails(&format!("CREATE MODEL o FROM '$dir/{file}'"), &["Cannot access"]).await;
+    }
+}
+
+#[tokio::test]
+async fn an_import_takes_what_its_file_does_not_record() {
+    let scratch = Scratch::new();
+    for (file, options) in [
+        ("xgb_missing", "missing = -999"),
+        ("xgb_3_0_codes", "categories = {town: ['Oslo', 'Bern', 'Rome']}"),
+        ("xgb_margin", "format = 'xgboost', base_margin = 'margin'"),
+    ] {
+        let path = format!("testdata/peers/edges/{file}");
+        scratch.rows(&format!("CREATE OR REPLACE MODEL m FROM '{path}.json' OPTIONS ({options})")).await;
+        let query = format!("SELECT max(abs(predict('m') - expected)) < 1e-5 FROM '{path}.parquet'");
+        assert_eq!(scratch.rows(&query).await, ["true"], "{file}");
+    }
+    scratch
+        .fails("CREATE MODEL n FROM 'testdata/peers/edges/xgb_3_0_codes.json'", &["town", "'codes'"])
+        .await;
 }
 
 #[tokio::test]

@@ -20,6 +20,8 @@ pub(crate) struct Cuts {
     table: OnceLock<Box<SearchTable>>,
     /// Whether rounding to `f32` would merge training values that the cuts part.
     pub needs_doubles: bool,
+    /// For an imported model, the number that stands for a missing value. It is compared as an `f32`.
+    pub missing: Option<f32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -27,6 +29,7 @@ enum Stored {
     Floats(Vec<f64>),
     Exact { doubled: Vec<String>, scale: i8 },
     NeedsDoubles(Box<Stored>),
+    Missing(f32, Box<Stored>),
 }
 
 impl Cuts {
@@ -61,13 +64,20 @@ impl Cuts {
     }
 
     pub fn from_floats(floats: Vec<f64>) -> Self {
-        Self { floats, exact: None, integers: Vec::new(), table: OnceLock::new(), needs_doubles: false }
+        Self {
+            floats,
+            exact: None,
+            integers: Vec::new(),
+            table: OnceLock::new(),
+            needs_doubles: false,
+            missing: None,
+        }
     }
 
     fn exact(doubled: Vec<i256>, scale: i8) -> Self {
         let floats = doubled.iter().map(|&cut| large_to_float(cut) / 2.0 / power_of_ten(scale)).collect();
         let integers = narrowed(&rescaled(&doubled, scale, scale));
-        Self { floats, exact: Some((doubled, scale)), integers, table: OnceLock::new(), needs_doubles: false }
+        Self { exact: Some((doubled, scale)), integers, ..Self::from_floats(floats) }
     }
 
     pub fn len(&self) -> usize {
@@ -81,7 +91,13 @@ impl Cuts {
 
     #[inline]
     pub fn bin_of(&self, value: f64) -> u16 {
-        if value.is_nan() { 0 } else { bin_among(&self.floats, &value) }
+        if value.is_nan() || self.missing == Some(value as f32) { 0 } else { self.bin_of_number(value) }
+    }
+
+    /// The bin in whose range `value` lies, even if it stands for a missing one.
+    #[inline]
+    pub fn bin_of_number(&self, value: f64) -> u16 {
+        bin_among(&self.floats, &value)
     }
 
     /// These cuts with those of `earlier` at `positions`. Past `max_bin` bins some of these go, but
@@ -101,12 +117,13 @@ impl Cuts {
             cuts.dedup();
             cuts
         }
-        match (&self.exact, &earlier.exact) {
+        let cuts = match (&self.exact, &earlier.exact) {
             (Some((own, scale)), Some((earlier, same))) if scale == same => {
                 Self::exact(join(own, earlier, positions, max_bin), *scale)
             }
             _ => Self::from_floats(join(&self.floats, &earlier.floats, positions, max_bin)),
-        }
+        };
+        Self { needs_doubles: self.needs_doubles || earlier.needs_doubles, missing: earlier.missing, ..cuts }
     }
 
     /// Where the cut at `position` in `other` stands among these.
@@ -159,6 +176,11 @@ impl Cuts {
                     |x| x == MISSING,
                     bins,
                 );
+            }
+        }
+        if let Some(missing) = self.missing {
+            for (bin, value) in bins.iter_mut().zip(numbers.to_floats()) {
+                *bin = if value as f32 == missing { 0 } else { *bin };
             }
         }
     }
@@ -284,6 +306,7 @@ impl Clone for Cuts {
             exact: self.exact.clone(),
             integers: self.integers.clone(),
             needs_doubles: self.needs_doubles,
+            missing: self.missing,
             ..Self::from_floats(self.floats.clone())
         }
     }
@@ -297,7 +320,8 @@ impl From<Cuts> for Stored {
             }
             None => Self::Floats(cuts.floats),
         };
-        if cuts.needs_doubles { Self::NeedsDoubles(stored.into()) } else { stored }
+        let stored = if cuts.needs_doubles { Self::NeedsDoubles(stored.into()) } else { stored };
+        if let Some(missing) = cuts.missing { Self::Missing(missing, stored.into()) } else { stored }
     }
 }
 
@@ -307,6 +331,7 @@ impl TryFrom<Stored> for Cuts {
     fn try_from(stored: Stored) -> Result<Self, Self::Error> {
         let cuts = match stored {
             Stored::NeedsDoubles(cuts) => Some(Self { needs_doubles: true, ..Self::try_from(*cuts)? }),
+            Stored::Missing(missing, cuts) => Some(Self { missing: Some(missing), ..Self::try_from(*cuts)? }),
             Stored::Floats(floats) => (floats.is_sorted() && !floats.iter().any(|cut| cut.is_nan()))
                 .then(|| Self::from_floats(floats)),
             Stored::Exact { doubled, scale } => {

@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use serde::{Deserialize, Serialize};
 
 use super::numbers::value_type;
-use super::{Categories, Input, Numbers, Target, vectors};
+use super::{Categories, Numbers, Target, vectors};
 use crate::Result;
 use crate::error::refuse;
 use crate::names::quoted;
@@ -65,29 +65,6 @@ pub(crate) struct Entries {
 }
 
 impl Entries {
-    /// Like [`read`](Self::read), but also takes the lists and structs of an input that goes by position.
-    pub fn of_input(input: &Input, array: &ArrayRef) -> Result<Self> {
-        let Some(count) = input.positions.filter(|_| array.as_map_opt().is_none()) else {
-            return Self::read(&input.name, array);
-        };
-        let columns = match array.as_struct_opt() {
-            Some(fields) => Some(fields.flatten().1.iter().map(Numbers::read).collect::<Result<Vec<_>>>()?),
-            None => vectors::elements(&input.name, array)?,
-        };
-        let Some(columns) = columns else { return Ok(Self::default()) };
-        input.check_width(count, columns.len())?;
-        let columns = Vec::from_iter(columns.iter().map(Numbers::to_floats));
-        let row = |row: usize| {
-            (0..).zip(&columns).map(move |(key, values)| Entry {
-                key,
-                value: values[row],
-                row: row as u32,
-                code: 1,
-            })
-        };
-        Ok(Self { all: (0..array.len()).flat_map(row).collect(), names: None })
-    }
-
     /// A NULL map or list has no entries, and a NULL tag is none.
     pub fn read(column: &str, array: &ArrayRef) -> Result<Self> {
         let Some(kind) = KeyKind::of(array.data_type()) else { return Ok(Self::default()) };

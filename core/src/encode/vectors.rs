@@ -4,7 +4,7 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef};
 
-use super::{MAX_FEATURES, Numbers};
+use super::{Cells, Input, Keys, MAX_FEATURES, Numbers};
 use crate::Result;
 use crate::error::refuse;
 use crate::names::quoted;
@@ -42,6 +42,24 @@ pub(super) fn elements(name: &str, array: &ArrayRef) -> Result<Option<Vec<Number
     Ok(Some(
         (0..width).map(|element| values.pick(starts.iter().map(|start| Some((*start)? + element)))).collect(),
     ))
+}
+
+impl Input {
+    /// For an input that goes by position and is given as a list or a struct, the cells of each of `keys`.
+    pub(crate) fn read_by_position(&self, keys: &Keys, array: &ArrayRef) -> Result<Option<Vec<Cells>>> {
+        let Some(count) = self.positions.filter(|_| array.as_map_opt().is_none()) else { return Ok(None) };
+        let columns = match array.as_struct_opt() {
+            Some(fields) => Some(fields.flatten().1.iter().map(Numbers::read).collect::<Result<Vec<_>>>()?),
+            None => elements(&self.name, array)?,
+        };
+        columns.iter().try_for_each(|columns| self.check_width(count, columns.len()))?;
+        let mut columns = Vec::from_iter(columns.into_iter().flatten().map(Some));
+        let cells = |position: usize| {
+            let column = columns.get_mut(keys.key(position) as usize).and_then(Option::take);
+            Cells::Numbers(column.unwrap_or_else(|| Numbers::F32(vec![f32::NAN; array.len()].into())))
+        };
+        Ok(Some((0..keys.len()).map(cells).collect()))
+    }
 }
 
 pub(super) fn uneven(name: &str, expected: usize, found: usize) -> crate::Error {

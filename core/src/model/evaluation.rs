@@ -72,7 +72,7 @@ impl Model {
         let group = target.group.as_deref().unwrap_or("qid");
         let group = needs_groups.then(|| require_column(schema, group, "group")).transpose()?;
         let sums = Mutex::new(EvaluationSums::new(target, &metrics));
-        Ok(Evaluation { model: self.clone(), metrics, inputs, label, weight, group, sums })
+        Ok(Evaluation { model: self.on_label_scale(), metrics, inputs, label, weight, group, sums })
     }
 }
 

@@ -112,6 +112,26 @@ impl Model {
         &self.shared.contents
     }
 
+    /// The model as losses and metrics need it, which take the center off the label. An imported
+    /// model may have one under a link, where it belongs to the score.
+    pub(crate) fn on_label_scale(&self) -> Self {
+        let Contents { encoder, target, objective, history, .. } = self.contents();
+        if target.center == 0.0 || objective.ignores_shifts() {
+            return self.clone();
+        }
+        let mut forest = self.forest().clone();
+        forest.base.iter_mut().for_each(|base| *base = (target.center + f64::from(*base)) as f32);
+        let contents = Contents {
+            encoder: encoder.clone(),
+            target: Arc::new(Target { center: 0.0, ..Target::clone(target) }),
+            objective: *objective,
+            body: Body::Forest(forest),
+            history: history.clone(),
+        };
+        // Only a damaged file has a center that no base can hold.
+        Self::new(contents).unwrap_or_else(|_| self.clone())
+    }
+
     /// That of a factorization machine is empty.
     pub(crate) fn forest(&self) -> &Forest {
         static EMPTY: Forest = Forest { base: Vec::new(), trees: Vec::new() };

@@ -70,8 +70,13 @@ impl Scorer {
         for ((number, input, features), column) in encoder.spans().zip(columns) {
             if !self.used[features.clone()].contains(&true) {
                 continue;
-            } else if let Kind::Sparse { .. } = input.kind {
-                let entries = Entries::of_input(input, column)?;
+            }
+            let by_position = match encoder.keys.get(&number) {
+                Some(keys) => input.read_by_position(keys, column)?,
+                None => None,
+            };
+            if let (Kind::Sparse { .. }, None) = (input.kind, &by_position) {
+                let entries = Entries::read(input.name(), column)?;
                 for (feature, row, bin) in encoder.bin_entries(number, features.start, &entries) {
                     if place_of[feature] == u32::MAX {
                         place_of[feature] = written.len() as u32;
@@ -82,9 +87,8 @@ impl Scorer {
                 }
                 continue;
             }
-            for (feature, cells) in
-                features.zip(input.read_all(column)?).filter(|&(feature, _)| self.used[feature])
-            {
+            let cells = by_position.map_or_else(|| input.read_all(column), Ok)?;
+            for (feature, cells) in features.zip(cells).filter(|&(feature, _)| self.used[feature]) {
                 let binning = &encoder.features[feature];
                 binning.write_bins(&cells, &mut buffer);
                 let mut bins = Bins::zeros(rows, binning.bins());

@@ -134,7 +134,11 @@ impl Options {
 
     /// Has training continue `model`, and inherit its options.
     pub fn continuing(self, model: Model) -> Self {
-        Self { init: Some(model), ..self }
+        Self { init: Some(model.on_label_scale()), ..self }
+    }
+
+    pub(crate) fn entries(&self) -> &[(String, Value)] {
+        &self.values
     }
 
     /// Appends an option. One that is given twice is refused when the options are checked.

@@ -61,6 +61,7 @@ fn other_trainers_files() {
         "lgb_binary.txt",
         "lgb_plain.txt",
         "lgb_sparse.txt",
+        "edges/xgb_1_5_estimator.json",
     ] {
         let rows = inputs(file).remove(0).slice(0, 20);
         let loaded = Vec::from_iter(mutants(&bytes(file), 1500).map(|mutant| loads(&mutant, &rows)));

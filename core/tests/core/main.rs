@@ -9,6 +9,8 @@ mod fuzz;
 mod model_file;
 mod objectives;
 mod options;
+mod peer_edges;
+mod peer_exports;
 mod peer_files;
 mod peers;
 mod ranking;

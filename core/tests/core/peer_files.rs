@@ -45,6 +45,12 @@ pub fn inputs(file: &str) -> Vec<RecordBatch> {
     }
 }
 
+/// The model in `file`. The recorded predictions of one that stopped early are those of its best round.
+fn import(file: &str) -> Model {
+    let options = if file.contains("stopped") { options![best_iteration = true] } else { options![] };
+    Model::import(&bytes(file), &options).unwrap()
+}
+
 fn predictions(model: &Model, rows: &RecordBatch) -> Vec<f64> {
     floats(&model.predict_proba(rows).or_else(|_| model.predict(rows)).unwrap())
 }
@@ -53,7 +59,7 @@ fn predictions(model: &Model, rows: &RecordBatch) -> Vec<f64> {
 fn imported_models_predict_and_explain_as_their_makers_do() {
     for (file, expected) in expected() {
         println!("{file}");
-        let model = Model::from_bytes(&Model::from_any_format(&bytes(&file)).unwrap().to_bytes()).unwrap();
+        let model = Model::from_bytes(&import(&file).to_bytes()).unwrap();
         for rows in inputs(&file) {
             assert_close(&predictions(&model, &rows), &expected["predictions"], 2e-6);
             if let Some(contributions) = expected.get("contributions") {
@@ -68,8 +74,7 @@ fn exports_read_back_with_the_same_predictions() {
     let table = mixed_table(2000, 3, 1);
     let trained = fit(&table, &options![objective = "multi:softprob", n_estimators = 5, max_categories = 50]);
     let imported = expected().into_keys().filter(|file| file != "lgb_plain.txt");
-    let imported =
-        imported.map(|file| (Model::from_any_format(&bytes(&file)).unwrap(), inputs(&file).remove(0)));
+    let imported = imported.map(|file| (import(&file), inputs(&file).remove(0)));
     for (model, rows) in imported.chain([(trained, mixed_table(2000, 3, 2))]) {
         for syntax in [XgboostSyntax::Json, XgboostSyntax::Ubjson] {
             let again = Model::from_xgboost(&model.to_xgboost(syntax).unwrap()).unwrap();

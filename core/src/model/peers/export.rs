@@ -2,17 +2,20 @@
 
 use serde_json::json;
 
-use super::ubjson;
-use super::xgboost_file::{self as file, Booster, Document, Flag, Learner, Parameters, objective_parameter};
-use crate::encode::{Binning, Cuts, Encoder, Family, KeyKind, Kind, Vocabulary};
+use super::moments::{FAR_FROM_ZERO, Moments};
+use super::xgboost_file::{
+    self as file, Booster, Document, Flag, INT64, Learner, Parameters, objective_parameter,
+};
+use super::{singles, ubjson, xgboost_attributes};
+use crate::encode::{Binning, Encoder, Family, KeyKind, Kind, Vocabulary};
 use crate::error::refuse;
 use crate::model::tables::OTHER_CATEGORIES;
-use crate::model::{Contents, Rule, Tree};
+use crate::model::{Contents, Node, Rule, Split, Tree};
 use crate::objective::{Link, Objective};
 use crate::{Error, Model, Result, Value};
 
-/// XGBoost's number for the type `i64`.
-const INT64: u8 = 15;
+/// An export may round predictions by this share of their spread.
+const MOST_ROUNDING: f64 = 0.01;
 
 /// The two ways to write XGBoost's model document.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +32,8 @@ struct Column {
     index: u32,
     /// The bin of an absent entry, where that is not missing, as it is to XGBoost.
     absent: Option<u16>,
+    /// Whether it belongs to an imported model without names, whose input may be dense or sparse.
+    is_imported: bool,
 }
 
 fn cannot_hold(feature: &str, why: &str) -> Error {
@@ -59,27 +64,64 @@ impl Model {
         Ok(bytes)
     }
 
+    /// Each output's base, and the constant trees that must follow the model's own.
+    fn exported_bases(&self) -> Result<(Vec<f64>, Vec<Tree>)> {
+        let (forest, center) = (self.forest(), self.contents().target.center);
+        let bases = Vec::from_iter(forest.base.iter().map(|&base| center + f64::from(base)));
+        let constant = |output, value| Tree { output, nodes: vec![Node { value, cover: 1.0, split: None }] };
+        if forest.trees.is_empty() && self.contents().encoder.margins_per_row() > 0 {
+            let holders = (0..bases.len() as u32).map(|output| constant(output, 0.0)).collect();
+            return Ok((bases, holders));
+        } else if center == 0.0 {
+            // XGBoost then rounds each sum as Bowyer does.
+            return Ok((bases, Vec::new()));
+        }
+        let scores = Moments::of_sum(forest.trees.iter().map(|tree| {
+            let leaves = tree.nodes.iter().filter(|node| node.split.is_none());
+            Moments::of_leaves(leaves.map(|leaf| (leaf.value.into(), leaf.cover)))
+        }));
+        let (mean, spread) = (bases[0] + scores.mean, scores.spread());
+        if spread == 0.0 || mean.abs() <= FAR_FROM_ZERO * spread {
+            return Ok((bases, Vec::new()));
+        } else if singles::step(mean) / 2.0 > MOST_ROUNDING * spread {
+            refuse!(
+                Unsupported,
+                "XGBoost adds scores as 32-bit floats, which are too coarse for this model's: they lie close \
+                 together, around {}. Train on the label less an offset",
+                mean as f32
+            );
+        }
+        // Added last, the large part rounds a score once, where as the base it would at every tree.
+        let large = mean as f32;
+        Ok((vec![bases[0] - f64::from(large)], vec![constant(0, large)]))
+    }
+
     fn learner(&self) -> Result<Learner> {
-        let Contents { encoder, target, objective, history, .. } = self.contents();
+        let Contents { encoder, objective, history, .. } = self.contents();
         let forest = self.forest();
         let (columns, feature_names, width) = columns(encoder)?;
         let outputs = forest.base.len();
 
+        let (bases, added) = self.exported_bases()?;
         // XGBoost takes the trees round by round, and within a round output by output.
         let mut by_output = vec![Vec::new(); outputs];
-        forest.trees.iter().for_each(|tree| by_output[tree.output as usize].push(tree));
+        for tree in forest.trees.iter().chain(&added) {
+            by_output[tree.output as usize].push(tree);
+        }
         let rounds = by_output.iter().map(Vec::len).max().unwrap_or(0);
         let mut model = file::Trees {
             cats: categories(encoder, &columns)?,
             iteration_indptr: vec![0],
             ..Default::default()
         };
-        // A probability near 1 would lose its digits as a base score, so the first tree holds the margin.
-        let in_first_tree = objective.link() == Link::Logit && outputs == 1 && rounds > 0;
-        let bases = Vec::from_iter(forest.base.iter().map(|&base| target.center + f64::from(base)));
+        // A row's margin replaces XGBoost's base score, and a probability near 1 would lose its digits
+        // as one. In both cases the first tree holds the base.
+        let in_first_tree =
+            (encoder.margins_per_row() > 0 || objective.link() == Link::Logit && outputs == 1) && rounds > 0;
         for round in 0..rounds {
             for tree in by_output.iter().filter_map(|trees| trees.get(round)) {
-                let shift = if in_first_tree && round == 0 { bases[0] as f32 } else { 0.0 };
+                let shift =
+                    if in_first_tree && round == 0 { bases[tree.output as usize] as f32 } else { 0.0 };
                 model.tree_info.push(tree.output);
                 model.trees.push(file::Tree {
                     id: model.trees.len(),
@@ -90,10 +132,9 @@ impl Model {
         }
         model.gbtree_model_param =
             parameters([("num_parallel_tree", "1".into()), ("num_trees", model.trees.len().to_string())]);
-        let base_score = |&base: &f64| match objective {
-            Objective::Softmax => base,
-            _ if in_first_tree => 0.5,
-            _ => objective.link().value(base),
+        let base_score = |&base: &f64| {
+            let base = if in_first_tree { 0.0 } else { base };
+            if *objective == Objective::Softmax { base } else { objective.link().value(base) }
         };
         let base_scores = Vec::from_iter(bases.iter().map(|base| format!("{:E}", base_score(base) as f32)));
 
@@ -117,12 +158,8 @@ impl Model {
                 *kind = "c".into();
             }
         }
-        let names = target
-            .classes
-            .iter()
-            .map(|classes| Vec::from_iter((0..classes.len()).map(|class| classes.text(class))));
         Ok(Learner {
-            attributes: names.map(|names| ("classes".into(), json!(names).to_string())).collect(),
+            attributes: xgboost_attributes::of_export(self.contents()),
             feature_names,
             feature_types,
             gradient_booster: Booster { name: "gbtree".into(), model, ..Booster::default() },
@@ -142,7 +179,9 @@ impl Model {
 fn columns(encoder: &Encoder) -> Result<(Vec<Column>, Vec<String>, usize)> {
     let absent = encoder.absent_bins().into_iter().map(|bin| bin.filter(|&bin| bin > 0));
     let columns = encoder.feature_names().into_iter().zip(absent).zip(0..);
-    let mut columns = Vec::from_iter(columns.map(|((name, absent), index)| Column { name, index, absent }));
+    let is_imported = encoder.inputs[0].positions.is_some();
+    let column = |((name, absent), index)| Column { name, index, absent, is_imported };
+    let mut columns = Vec::from_iter(columns.map(column));
     let (mut names, mut width) = (Vec::new(), columns.len());
     let is_alone = encoder.inputs.iter().filter(|input| !input.kind.is_margin()).count() == 1;
     for (number, input, features) in encoder.spans() {
@@ -241,13 +280,32 @@ fn convert(
             let (column, test) = (&columns[split.feature as usize], split.rule.test());
             let refusal = |why| cannot_hold(&column.name, why);
             let binning = &encoder.features[split.feature as usize];
-            // Any code that is not listed goes left, so the rare and unseen ones must.
-            let swapped = matches!(binning, Binning::Categories(_)) && test.turns_right(Vocabulary::OTHER);
+            let swapped = match (&split.rule, binning) {
+                // Any code that is not listed goes left, so the rare and unseen ones must.
+                (_, Binning::Categories(_)) => test.turns_right(Vocabulary::OTHER),
+                // No threshold sends every number left, but one sends them all right.
+                (&Rule::UpTo { bin, .. }, _) => usize::from(bin) + 1 == binning.bins(),
+                _ => false,
+            };
             (index, condition) = (column.index, 0.0);
             missing_left = test.turns_right(column.absent.unwrap_or(0)) == swapped;
+            if column.absent.is_some_and(|zero| test.turns_right(zero) != test.turns_right(0))
+                && (column.is_imported || has_seen_missing(tree, position, split, binning))
+            {
+                return Err(refusal(
+                    "it tells a missing value from an absent one, which is zero, and XGBoost does not. \
+                     Train on columns with names",
+                ));
+            }
+            if let Binning::Numbers(cuts) = binning
+                && let Some(missing) = cuts.missing
+            {
+                let why = format!("it treats {missing} as missing, which XGBoost's files do not record");
+                return Err(cannot_hold(&column.name, &why));
+            }
             match (&split.rule, binning) {
                 (Rule::UpTo { bin, .. }, Binning::Numbers(cuts)) => {
-                    condition = threshold(cuts, *bin).ok_or_else(|| {
+                    condition = singles::threshold(cuts, if swapped { 0 } else { *bin }).ok_or_else(|| {
                         refusal("32-bit floats cannot tell its values apart. Subtract an offset from it, or round it")
                     })?;
                 }
@@ -268,7 +326,7 @@ fn convert(
             order.extend(if swapped { [right, left] } else { [left, right] });
             out.parents.extend([id as i32; 2]);
         }
-        if !condition.is_finite() || !node.cover.is_finite() {
+        if node.split.is_none() && !condition.is_finite() || !node.cover.is_finite() {
             refuse!(Unsupported, "XGBoost's format cannot hold a leaf or a cover this large");
         }
         out.left_children.push(children[0]);
@@ -295,21 +353,13 @@ fn convert(
     Ok(out)
 }
 
-/// The `f32` that values in bins above `bin` reach, unless rounding to `f32` loses this border.
-fn threshold(cuts: &Cuts, bin: u16) -> Option<f32> {
-    let single = |bin: u16| match bin.checked_sub(1).map(|below| cuts.floats().get(usize::from(below))) {
-        None => f32::MIN,
-        Some(None) => f32::MAX,
-        Some(Some(&cut)) => {
-            // All values that round to one `f32` go one way, which is that of the likeliest of them: a cut
-            // with few bits lies between `f32`s or round numbers, and any other between short decimals.
-            let nearest = cut as f32;
-            let likeliest = match cut.to_bits().trailing_zeros() {
-                16.. => nearest.into(),
-                _ => nearest.to_string().parse().unwrap_or(cut),
-            };
-            (if likeliest >= cut { nearest } else { nearest.next_up() }).clamp(f32::MIN, f32::MAX)
-        }
-    };
-    (!cuts.needs_doubles).then(|| single(bin))
+/// Whether a trained split shows that it saw missing values: without any, they go to its heavier side.
+fn has_seen_missing(tree: &Tree, position: usize, split: &Split, binning: &Binning) -> bool {
+    /// Covers may count other rows than those that chose the side.
+    const CLEARLY_LIGHTER: f64 = 0.45;
+    let left_share = tree.left_share(position, split);
+    let parts_only_missing =
+        matches!(split.rule, Rule::UpTo { bin, .. } if bin == 0 || usize::from(bin) + 1 == binning.bins());
+    parts_only_missing
+        || if split.rule.missing_goes_left() { left_share } else { 1.0 - left_share } < CLEARLY_LIGHTER
 }

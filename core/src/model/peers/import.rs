@@ -5,6 +5,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 
+use super::features::Feature;
+use super::moments::{FAR_FROM_ZERO, Moments};
+use super::singles;
+use super::split::{Condition, ForeignSplit, ZERO};
 use crate::encode::{
     Binning, Classes, Cuts, Encoder, Family, KeyKind, KeyList, Kind, MAX_CLASSES, MAX_FEATURES, Target,
     Vocabulary,
@@ -17,8 +21,6 @@ use crate::{Error, Input, Model, Result, Value};
 const MAX_BINS: usize = 1 << 16;
 /// The memory for sets of bins, which a small file could otherwise make huge.
 const MAX_SET_BYTES: usize = 256 << 20;
-/// LightGBM's zero is anything up to this size.
-const ZERO: f64 = 1e-35_f32 as f64;
 
 pub(super) struct Foreign {
     pub objective: Objective,
@@ -30,17 +32,17 @@ pub(super) struct Foreign {
     pub width: usize,
     /// Empty if the features have no names.
     pub features: Vec<Feature>,
+    /// By feature, the least and greatest training value, for a source that compares in `f64`.
+    pub ranges: Vec<Option<[f64; 2]>>,
     pub absent_is_missing: bool,
-}
-
-pub(super) struct Feature {
-    pub name: String,
-    pub categories: Option<Names>,
-}
-
-pub(super) struct Names {
-    pub are_numbers: bool,
-    pub by_code: Vec<Vec<u8>>,
+    /// The number that stands for a missing value, beside NULL and NaN.
+    pub missing: Option<f32>,
+    /// Without them, the classes are numbered.
+    pub classes: Option<Classes>,
+    /// The column of base margins.
+    pub margin: Option<String>,
+    /// Added to each score as an `f64`.
+    pub center: f64,
 }
 
 pub(super) struct ForeignTree {
@@ -50,25 +52,9 @@ pub(super) struct ForeignTree {
 }
 
 pub(super) struct ForeignNode {
-    pub value: f32,
+    pub value: f64,
     pub cover: f32,
     pub split: Option<ForeignSplit>,
-}
-
-pub(super) struct ForeignSplit {
-    pub feature: u32,
-    pub condition: Condition,
-    pub missing_right: bool,
-    pub gain: f64,
-    pub children: [usize; 2],
-}
-
-/// Which values go right.
-pub(super) enum Condition {
-    AtLeast(f64),
-    /// Zero goes with the missing values.
-    AtLeastUnlessZero(f64),
-    Codes(Vec<u32>),
 }
 
 pub(super) fn damaged(part: &str) -> Error {
@@ -92,6 +78,24 @@ pub(super) fn outputs(objective: Objective, outputs: usize) -> Result<usize> {
 }
 
 impl Foreign {
+    /// For a source that adds in `f64`: moves what all scores share out of the leaves, if `f32` would lose the rest.
+    pub fn center_scores(&mut self) {
+        let of_tree = |tree: &ForeignTree| {
+            let leaves = tree.nodes.iter().filter(|node| node.split.is_none());
+            Moments::of_leaves(leaves.map(|leaf| (leaf.value, leaf.cover)))
+        };
+        let trees = Vec::from_iter(self.trees.iter().map(of_tree));
+        let scores = Moments::of_sum(trees.iter().copied());
+        // Under other links a mean of many times the spread is usual, and costs no digit that matters.
+        let far = FAR_FROM_ZERO * if self.objective.ignores_shifts() { 1.0 } else { 16.0 };
+        if !self.objective.classifies() && scores.mean.abs() > far * scores.spread() {
+            self.center = scores.mean;
+            for (tree, Moments { mean, .. }) in self.trees.iter_mut().zip(trees) {
+                tree.nodes.iter_mut().filter(|node| node.split.is_none()).for_each(|leaf| leaf.value -= mean);
+            }
+        }
+    }
+
     pub fn into_model(mut self) -> Result<Model> {
         if ![0, self.width].contains(&self.features.len()) || self.features.len() > MAX_FEATURES {
             return Err(damaged("feature_names"));
@@ -104,7 +108,8 @@ impl Foreign {
         let mut node = |node: &ForeignNode| {
             let split = node.split.as_ref().map(|split| {
                 let feature = used.binary_search(&split.feature).map_err(|_| damaged("trees"))?;
-                let rule = split.rule(&encoder.features[feature]);
+                let names = self.features.get(feature).and_then(|feature| feature.categories.as_ref());
+                let rule = split.rule(&encoder.features[feature], names, self.missing);
                 if let Rule::Among(bins) = &rule {
                     let bytes = 2 * bins.len() + bins.last().map_or(0, |&last| usize::from(last) / 8);
                     budget = budget.checked_sub(bytes).ok_or_else(|| {
@@ -121,20 +126,18 @@ impl Foreign {
                     right: split.children[1] as u32,
                 })
             });
-            Ok(Node { value: node.value, cover: node.cover, split: split.transpose()? })
+            Ok(Node { value: node.value as f32, cover: node.cover, split: split.transpose()? })
         };
         let trees = self.trees.iter().map(|tree| {
             Ok(Tree { output: tree.output, nodes: tree.nodes.iter().map(&mut node).collect::<Result<_>>()? })
         });
         let trees = trees.collect::<Result<_>>()?;
 
-        let classes = self.objective.classifies().then(|| {
-            let count = self.base.len().max(2);
-            Classes::new(&DataType::Int64, (0..count).map(|class| class.to_string()).collect(), count == 2)
-        });
+        let classes = self.classes()?;
         let mut history = History { features: self.width, rounds: self.rounds, ..History::default() };
         history.used.0.insert("objective".into(), self.objective.name().into());
         history.used.0.extend(self.parameter.map(|(name, value)| (name.into(), Value::Float(value))));
+        history.used.0.extend(self.missing.map(|missing| ("missing".into(), Value::Float(missing.into()))));
         Model::new(Contents {
             encoder: Arc::new(encoder),
             target: Arc::new(Target {
@@ -142,12 +145,28 @@ impl Foreign {
                 weight: None,
                 group: None,
                 classes,
-                center: 0.0,
+                center: self.center,
             }),
             objective: self.objective,
             body: Body::Forest(Forest { base: self.base, trees }),
             history,
         })
+    }
+
+    fn classes(&mut self) -> Result<Option<Classes>> {
+        let count = if self.objective.classifies() { self.base.len().max(2) } else { 0 };
+        let numbered = || (0..count).map(|class| class.to_string()).collect();
+        match self.classes.take() {
+            Some(given) if given.len() != count => {
+                refuse!(
+                    Option,
+                    "option classes has {} labels, and the model has {count} classes",
+                    given.len()
+                )
+            }
+            None if count > 0 => Ok(Some(Classes::new(&DataType::Int64, numbered(), count == 2))),
+            classes => Ok(classes),
+        }
     }
 
     /// The borders that the trees need, for each feature that they test.
@@ -157,11 +176,13 @@ impl Foreign {
             let cuts = all.entry(split.feature).or_default();
             match split.condition {
                 _ if split.feature as usize >= self.width => return Err(damaged("trees")),
-                Condition::AtLeast(cut) | Condition::AtLeastUnlessZero(cut) if cut.is_nan() => {
+                Condition::AtLeast(Some(cut)) | Condition::AtLeastUnlessZero(Some(cut)) if cut.is_nan() => {
                     return Err(damaged("trees"));
                 }
-                Condition::AtLeast(cut) => cuts.push(cut),
-                Condition::AtLeastUnlessZero(cut) => cuts.extend([cut, -ZERO, ZERO.next_up()]),
+                Condition::AtLeast(cut) => cuts.extend(cut),
+                Condition::AtLeastUnlessZero(cut) => {
+                    cuts.extend(cut.into_iter().chain([-ZERO, ZERO.next_up()]))
+                }
                 Condition::Codes(ref codes) => {
                     cuts.extend(codes.iter().flat_map(|&code| [code.into(), f64::from(code) + 1.0]))
                 }
@@ -177,6 +198,14 @@ impl Foreign {
     /// Also gives the source's number for each of the encoder's features.
     fn encoder(&self, mut cuts: BTreeMap<u32, Vec<f64>>) -> Result<(Encoder, Vec<u32>)> {
         let mut encoder = Encoder { inputs: Vec::new(), features: Vec::new(), keys: BTreeMap::new() };
+        let input = |name, kind, positions| Input { name, kind, positions };
+        let numbers = |feature: u32, cuts: Vec<f64>| {
+            let range = self.ranges.get(feature as usize).copied().flatten();
+            let needs_doubles = range.is_some_and(|range| singles::crowds(&cuts, range));
+            let mut cuts = Cuts::from_floats(cuts);
+            (cuts.needs_doubles, cuts.missing) = (needs_doubles, self.missing);
+            Binning::Numbers(cuts.into())
+        };
         let mut used = Vec::from_iter(0..self.features.len() as u32);
         if self.features.is_empty() {
             used.extend(cuts.keys());
@@ -185,20 +214,19 @@ impl Foreign {
                 width: used.len(),
                 absent_is_missing: self.absent_is_missing,
             };
-            encoder.inputs.push(Input { name: "features".into(), kind, positions: Some(self.width) });
+            encoder.inputs.push(input("features".into(), kind, Some(self.width)));
             encoder.keys.insert(0, KeyList::Integers(used.iter().map(|&key| key.into()).collect()).into());
-            encoder.features.extend(
-                std::mem::take(&mut cuts)
-                    .into_values()
-                    .map(|cuts| Binning::Numbers(Cuts::from_floats(cuts).into())),
-            );
+            let cuts = std::mem::take(&mut cuts).into_iter();
+            encoder.features.extend(cuts.map(|(feature, cuts)| numbers(feature, cuts)));
         }
         let mut seen = BTreeSet::new();
         for (number, Feature { name, categories }) in (0..).zip(&self.features) {
             let (kind, binning) = match categories {
                 Some(names) => {
-                    let vocabulary = Vocabulary::from_iter(&names.by_code);
-                    if vocabulary.len() != names.by_code.len() {
+                    let vocabulary = Vocabulary::from_iter(
+                        names.by_code.iter().chain(names.aliases.iter().map(|alias| &alias.0)),
+                    );
+                    if vocabulary.len() != names.by_code.len() + names.aliases.len() {
                         refuse!(ModelFile, "two categories of '{name}' have one name");
                     }
                     (
@@ -207,15 +235,22 @@ impl Foreign {
                     )
                 }
                 None => {
-                    let cuts = Cuts::from_floats(cuts.remove(&number).unwrap_or_default());
-                    (Kind::Number(Family::Number), Binning::Numbers(cuts.into()))
+                    (Kind::Number(Family::Number), numbers(number, cuts.remove(&number).unwrap_or_default()))
                 }
             };
             if !seen.insert(name) {
                 refuse!(ModelFile, "two features are named '{name}'");
             }
-            encoder.inputs.push(Input { name: name.clone(), kind, positions: None });
+            encoder.inputs.push(input(name.clone(), kind, None));
             encoder.features.push(binning);
+        }
+        if let Some(name) = self.margin.clone() {
+            if encoder.inputs.iter().any(|input| input.name == name) {
+                refuse!(Option, "the base margin '{name}' has the name of a feature");
+            }
+            let classes = self.base.len();
+            let kind = if classes > 1 { Kind::Margins { classes } } else { Kind::Margin };
+            encoder.inputs.push(input(name, kind, None));
         }
         if let Some(feature) = encoder.features.iter().position(|binning| binning.bins() > MAX_BINS) {
             let name = &encoder.feature_names()[feature];
@@ -246,39 +281,5 @@ impl ForeignTree {
             self.nodes.push(node);
         }
         Ok(())
-    }
-}
-
-impl ForeignSplit {
-    fn rule(&self, binning: &Binning) -> Rule {
-        let bins = binning.bins();
-        let mut right: Vec<usize> = match (binning, &self.condition) {
-            (Binning::Categories(_), Condition::Codes(codes)) => {
-                codes.iter().map(|&code| code as usize + 2).filter(|&bin| bin < bins).collect()
-            }
-            (Binning::Categories(_), Condition::AtLeast(cut) | Condition::AtLeastUnlessZero(cut)) => {
-                ((cut.ceil() as usize).saturating_add(2)..bins).collect()
-            }
-            (Binning::Numbers(cuts), Condition::Codes(codes)) => {
-                let bin = |value: f64| usize::from(cuts.bin_of(value));
-                codes.iter().flat_map(|&code| bin(code.into())..bin(f64::from(code) + 1.0)).collect()
-            }
-            (Binning::Numbers(cuts), &Condition::AtLeastUnlessZero(cut))
-                if (cut <= 0.0) != self.missing_right =>
-            {
-                let first = usize::from(cuts.bin_of(cut));
-                let zeros = usize::from(cuts.bin_of(-ZERO))..=usize::from(cuts.bin_of(ZERO));
-                (1..bins)
-                    .filter(|bin| if zeros.contains(bin) { self.missing_right } else { *bin >= first })
-                    .collect()
-            }
-            (Binning::Numbers(cuts), &Condition::AtLeastUnlessZero(cut) | &Condition::AtLeast(cut)) => {
-                return Rule::UpTo { bin: cuts.bin_of(cut) - 1, missing_left: !self.missing_right };
-            }
-        };
-        right.extend(self.missing_right.then_some(0));
-        right.sort_unstable();
-        right.dedup();
-        Rule::Among(right.into_iter().map(|bin| bin as u16).collect())
     }
 }

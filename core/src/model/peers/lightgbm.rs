@@ -2,13 +2,14 @@
 
 use std::str::FromStr;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
-use serde_json::Value;
 
-use super::import::{
-    self, Condition, Feature, Foreign, ForeignNode, ForeignSplit, ForeignTree, Names, damaged,
-};
+use super::features::Feature;
+use super::import::{self, Foreign, ForeignNode, ForeignTree, damaged};
+use super::options::ImportOptions;
+use super::pandas::{self, Seen};
+use super::split::{Condition, ForeignSplit, ZERO};
 use super::text_start;
 use crate::error::refuse;
 use crate::objective::Objective;
@@ -49,116 +50,111 @@ impl<'a> Section<'a> {
     }
 }
 
-impl Model {
-    /// Reads a model that LightGBM saved as text.
-    pub fn from_lightgbm(bytes: &[u8]) -> Result<Self> {
-        let text = str::from_utf8(text_start(bytes)).ok().filter(|text| text.starts_with("tree"));
-        let Some((body, tail)) = text.and_then(|text| text.rsplit_once("\nend of trees")) else {
-            refuse!(ModelFile, "it is not a whole LightGBM text model, from 'tree' to 'end of trees'");
-        };
-        // What comes last names the categories.
-        if !tail.contains("\nend of parameters") && body.contains("\ncat_threshold=") {
-            refuse!(ModelFile, "it is truncated after its trees");
-        }
-        let sections = Vec::from_iter(body.split("\nTree="));
-        let (header, total) = (Section::new(sections[0]), sections.len() - 1);
-
-        let mut words = header.words("objective");
-        let name = words.next().unwrap_or("custom");
-        let objective =
-            OBJECTIVES.iter().find(|known| known.0 == name).ok_or_else(|| import::unknown_objective(name))?.1;
-        let mut scale = 1.0;
-        for word in words {
-            match word.split_once(':') {
-                Some(("sigmoid", slope)) => scale = slope.parse().map_err(|_| damaged("sigmoid"))?,
-                Some(("num_class", _)) => {}
-                _ => return Err(import::unknown_objective(&format!("{name} {word}"))),
-            }
-        }
-        let outputs = import::outputs(objective, header.count("num_tree_per_iteration")?)?;
-
-        if total % outputs != 0 || ![0, total].contains(&header.words("tree_sizes").count()) {
-            return Err(damaged("tree_sizes"));
-        }
-        if header.0.contains_key("average_output") {
-            scale /= (total / outputs) as f64;
-        }
-        let tree = |(number, text): (usize, &&str)| {
-            Ok(ForeignTree { output: (number % outputs) as u32, nodes: nodes(&Section::new(text), scale)? })
-        };
-        let trees: Vec<_> = sections[1..].par_iter().enumerate().map(tree).collect();
-        let trees = trees.into_iter().collect::<Result<_>>()?;
-
-        let parameter = match objective {
-            Objective::Quantile => Some(("quantile_alpha", "alpha")),
-            Objective::Tweedie => Some(("tweedie_variance_power", "tweedie_variance_power")),
-            _ => None,
-        };
-        let width = header.count("max_feature_idx")? + 1;
-        let foreign = Foreign {
-            objective,
-            parameter: parameter
-                .and_then(|(ours, theirs)| Some((ours, setting(tail, theirs)?.parse().ok()?))),
-            base: vec![0.0; outputs],
-            rounds: total / outputs,
-            trees,
-            width,
-            features: features(&header, tail, width)?,
-            absent_is_missing: false,
-        };
-        foreign.into_model()
+pub(super) fn read(bytes: &[u8], options: &ImportOptions) -> Result<Model> {
+    let text = str::from_utf8(text_start(bytes)).ok().filter(|text| text.starts_with("tree"));
+    let Some((body, tail)) = text.and_then(|text| text.rsplit_once("\nend of trees")) else {
+        refuse!(ModelFile, "it is not a whole LightGBM text model, from 'tree' to 'end of trees'");
+    };
+    // What comes last names the categories.
+    if !tail.contains("\nend of parameters") && body.contains("\ncat_threshold=") {
+        refuse!(ModelFile, "it is truncated after its trees");
     }
+    let sections = Vec::from_iter(body.split("\nTree="));
+    let (header, total) = (Section::new(sections[0]), sections.len() - 1);
+
+    let mut words = header.words("objective");
+    let name = words.next().unwrap_or("custom");
+    let objective =
+        OBJECTIVES.iter().find(|known| known.0 == name).ok_or_else(|| import::unknown_objective(name))?.1;
+    let mut scale = 1.0;
+    for word in words {
+        match word.split_once(':') {
+            Some(("sigmoid", slope)) => scale = slope.parse().map_err(|_| damaged("sigmoid"))?,
+            Some(("num_class", _)) => {}
+            _ => return Err(import::unknown_objective(&format!("{name} {word}"))),
+        }
+    }
+    if scale != 1.0 && options.base_margin.is_some() {
+        refuse!(Option, "base_margin cannot be given for a model whose sigmoid is not 1");
+    }
+    let outputs = import::outputs(objective, header.count("num_tree_per_iteration")?)?;
+
+    if total % outputs != 0 || ![0, total].contains(&header.words("tree_sizes").count()) {
+        return Err(damaged("tree_sizes"));
+    }
+    if header.0.contains_key("average_output") {
+        scale /= (total / outputs) as f64;
+    }
+    let tree = |(number, text): (usize, &&str)| {
+        Ok(ForeignTree { output: (number % outputs) as u32, nodes: nodes(&Section::new(text), scale)? })
+    };
+    let trees: Vec<_> = sections[1..].par_iter().enumerate().map(tree).collect();
+    let trees = trees.into_iter().collect::<Result<_>>()?;
+
+    let parameter = match objective {
+        Objective::Quantile => Some(("quantile_alpha", "alpha")),
+        Objective::Tweedie => Some(("tweedie_variance_power", "tweedie_variance_power")),
+        _ => None,
+    };
+    let width = header.count("max_feature_idx")? + 1;
+    let names = header.list::<String>("feature_names", width)?;
+    let infos = match header.0.contains_key("feature_infos") {
+        true => header.list::<String>("feature_infos", width)?,
+        false => vec!["none".into(); width],
+    };
+    let range = |info: &String| {
+        let (least, greatest) = info.strip_prefix('[')?.strip_suffix(']')?.split_once(':')?;
+        Some([least.parse().ok()?, greatest.parse().ok()?])
+    };
+    let mut foreign = Foreign {
+        objective,
+        parameter: parameter.and_then(|(ours, theirs)| Some((ours, setting(tail, theirs)?.parse().ok()?))),
+        base: vec![0.0; outputs],
+        rounds: total / outputs,
+        trees,
+        width,
+        features: features(names, tail, &infos, options)?,
+        ranges: infos.iter().map(range).collect(),
+        missing: None,
+        classes: options.classes.clone(),
+        margin: options.base_margin.clone(),
+        center: 0.0,
+        absent_is_missing: false,
+    };
+    foreign.center_scores();
+    foreign.into_model()
 }
 
 fn setting<'a>(tail: &'a str, name: &str) -> Option<&'a str> {
     tail.split_once(&format!("\n[{name}: "))?.1.lines().next()?.strip_suffix(']')
 }
 
-fn features(header: &Section, tail: &str, width: usize) -> Result<Vec<Feature>> {
-    let names = header.list::<String>("feature_names", width)?;
+/// Empty if the features have no names of their own.
+fn features(
+    names: Vec<String>,
+    tail: &str,
+    infos: &[String],
+    options: &ImportOptions,
+) -> Result<Vec<Feature>> {
     let mut features = Vec::from_iter(names.into_iter().map(|name| Feature { name, categories: None }));
-    let lists: Option<Vec<Vec<Value>>> = match tail.rsplit_once("\npandas_categorical:") {
-        Some((_, json)) => serde_json::from_str(json).map_err(|_| damaged("pandas_categorical"))?,
-        None => None,
+    let declared = setting(tail, "categorical_feature").unwrap_or("").split(',');
+    let declared: HashSet<usize> = declared.filter_map(|index| index.parse().ok()).collect();
+    let seen = infos.iter().enumerate().map(|(at, info)| Seen::parse(info, declared.contains(&at)));
+    pandas::name_categories(&mut features, &Vec::from_iter(seen), pandas::lists(tail)?, &options.categories)?;
+    let is_plain = |(at, feature): (usize, &Feature)| {
+        feature.categories.is_none() && feature.name == format!("Column_{at}")
     };
-    let Some(lists) = lists.filter(|lists| !lists.is_empty()) else {
-        let is_unnamed =
-            features.iter().enumerate().all(|(at, feature)| feature.name == format!("Column_{at}"));
-        return Ok(if is_unnamed { Vec::new() } else { features });
-    };
+    Ok(if features.iter().enumerate().all(is_plain) { Vec::new() } else { features })
+}
 
-    // The lists stand in the order of their columns, but do not say which those are.
-    let ranges = header.list::<String>("feature_infos", width)?;
-    let mut categorical =
-        Vec::from_iter(ranges.iter().map(|range| !range.starts_with('[') && range != "none"));
-    for index in setting(tail, "categorical_feature").unwrap_or("").split(',') {
-        if let Some(flag) = index.parse().ok().and_then(|index: usize| categorical.get_mut(index)) {
-            *flag = true;
-        }
+/// The least value that goes right of `threshold`, if any does.
+fn cut(threshold: f64) -> Option<f64> {
+    match threshold {
+        f64::INFINITY => None,
+        _ if (-ZERO..0.0).contains(&threshold) => Some(-ZERO),
+        _ if (0.0..ZERO).contains(&threshold) => Some(ZERO.next_up()),
+        _ => Some(threshold.next_up()),
     }
-    let columns = Vec::from_iter((0..width).filter(|&column| categorical[column]));
-    let has_codes = |(&column, list): (&usize, &Vec<Value>)| {
-        ranges[column].split(':').all(|code| code.parse().map_or(true, |code: usize| code < list.len()))
-    };
-    if columns.len() != lists.len() || !columns.iter().zip(&lists).all(has_codes) {
-        refuse!(
-            Unsupported,
-            "its pandas_categorical lists do not match its categorical features, as happens with ordered categories. \
-             Delete that line from the file, and pass the categories' codes"
-        );
-    }
-    for (column, list) in columns.into_iter().zip(lists) {
-        let text = |value: &Value| match value {
-            Value::String(text) => text.clone(),
-            Value::Bool(flag) => u8::from(*flag).to_string(),
-            Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
-            other => other.to_string(),
-        };
-        let by_code = list.iter().map(|value| text(value).into_bytes()).collect();
-        features[column].categories =
-            Some(Names { are_numbers: !list.iter().any(Value::is_string), by_code });
-    }
-    Ok(features)
 }
 
 /// The inner nodes, then the leaves. Cover counts rows, as it does in LightGBM's own SHAP values.
@@ -168,8 +164,7 @@ fn nodes(tree: &Section, scale: f64) -> Result<Vec<ForeignNode>> {
     }
     let leaves = tree.count("num_leaves")?;
     let values = tree.list::<f64>("leaf_value", leaves)?;
-    let leaf =
-        |(value, cover): (&f64, f32)| ForeignNode { value: (value * scale) as f32, cover, split: None };
+    let leaf = |(value, cover): (&f64, f32)| ForeignNode { value: value * scale, cover, split: None };
     if leaves <= 1 {
         return Ok(values.iter().zip([1.0]).map(leaf).collect());
     }
@@ -201,9 +196,9 @@ fn nodes(tree: &Section, scale: f64) -> Result<Vec<ForeignNode>> {
                 (Condition::Codes(codes.map(|code| code as u32).collect()), false)
             }
             // Without missing values in training, one counts as zero.
-            (_, 0) => (Condition::AtLeast(threshold.next_up()), threshold < 0.0),
-            (_, 1) => (Condition::AtLeastUnlessZero(threshold.next_up()), default_right),
-            _ => (Condition::AtLeast(threshold.next_up()), default_right),
+            (_, 0) => (Condition::AtLeast(cut(threshold)), threshold < 0.0),
+            (_, 1) => (Condition::AtLeastUnlessZero(cut(threshold)), default_right),
+            _ => (Condition::AtLeast(cut(threshold)), default_right),
         };
         let split =
             ForeignSplit { feature: features[at], condition, missing_right, gain: gains[at], children };

@@ -1,59 +1,33 @@
 //! Reads XGBoost's JSON and UBJSON models.
 
-use std::borrow::Cow;
-
 use hashbrown::HashMap;
 
-use super::import::{
-    self, Condition, Feature, Foreign, ForeignNode, ForeignSplit, ForeignTree, Names, damaged,
-};
-use super::xgboost_file::{self as file, Document, Flag, Learner, Parameters, objective_parameter};
+use super::import::{self, Foreign, ForeignNode, ForeignTree, damaged};
+use super::options::ImportOptions;
+use super::singles::least_rounding_to;
+use super::split::{Condition, ForeignSplit};
+use super::xgboost_attributes::Attributes;
+use super::xgboost_categories::{self, Maker};
+use super::xgboost_file::{self as file, Document, Flag, count, objective_parameter, standard_json};
 use super::{text_start, ubjson};
 use crate::error::refuse;
 use crate::objective::{Link, Objective};
 use crate::{Error, Model, Result};
 
-impl Model {
-    /// Reads a model that XGBoost saved as JSON or UBJSON. One that stopped early ends at its best round.
-    pub fn from_xgboost(bytes: &[u8]) -> Result<Self> {
-        let bytes = text_start(bytes);
-        let document: Result<Document, String> = match bytes {
-            [b'{', b'i' | b'U' | b'I' | b'l' | b'L' | b'#' | b'$', ..] => {
-                ubjson::read(bytes).map_err(|e| e.to_string())
-            }
-            _ => serde_json::from_slice(&standard_json(bytes)).map_err(|e| e.to_string()),
-        };
-        let document = document
-            .map_err(|cause| Error::ModelFile(format!("it is not a whole XGBoost model: {cause}")))?;
-        convert(document.learner)?.into_model()
-    }
-}
+/// From version 3.2 on, XGBoost keeps a base score this far from a certainty.
+const LEAST_CHANCE: f32 = 1e-6;
 
-/// XGBoost writes `NaN` and `Infinity`, which JSON lacks.
-fn standard_json(json: &[u8]) -> Cow<'_, [u8]> {
-    let (mut mended, mut copied, mut at, mut in_string) = (Vec::new(), 0, 0, false);
-    while let Some(&byte) = json.get(at) {
-        match byte {
-            b'\\' => at += 1,
-            b'"' => in_string = !in_string,
-            b'N' | b'I' if !in_string => {
-                let (word, standard): (&[u8], &[u8]) =
-                    if byte == b'N' { (b"NaN", b"null") } else { (b"Infinity", b"1e99") };
-                if json[at..].starts_with(word) {
-                    mended.extend([&json[copied..at], standard].into_iter().flatten());
-                    copied = at + word.len();
-                    at = copied - 1;
-                }
-            }
-            _ => {}
+pub(super) fn read(bytes: &[u8], options: &ImportOptions) -> Result<Model> {
+    let bytes = text_start(bytes);
+    let document: Result<Document, String> = match bytes {
+        [b'{', b'i' | b'U' | b'I' | b'l' | b'L' | b'#' | b'$', ..] => {
+            ubjson::read(bytes).map_err(|e| e.to_string())
         }
-        at += 1;
-    }
-    if copied == 0 { json.into() } else { [&mended, &json[copied..]].concat().into() }
-}
-
-fn count(parameters: &Parameters, name: &str) -> Result<Option<usize>> {
-    parameters.get(name).map(|text| text.parse().map_err(|_| damaged(name))).transpose()
+        _ => serde_json::from_slice(&standard_json(bytes)).map_err(|e| e.to_string()),
+    };
+    let document =
+        document.map_err(|cause| Error::ModelFile(format!("it is not a whole XGBoost model: {cause}")))?;
+    convert(document, options)?.into_model()
 }
 
 /// One number, or several in brackets.
@@ -61,8 +35,21 @@ fn numbers(text: &str) -> Option<Vec<f32>> {
     text.trim_matches(['[', ']', '(', ')']).split(',').map(|number| number.trim().parse().ok()).collect()
 }
 
-fn convert(learner: Learner) -> Result<Foreign> {
-    let (mut booster, shape) = (learner.gradient_booster, &learner.learner_model_param);
+/// The score that a base score stands for, rounded at each step as XGBoost rounds it.
+fn base_margin(base: f32, objective: Objective, version: [u32; 3]) -> f32 {
+    let log = |value: f32| libm::log(value.into()) as f32;
+    match objective.link() {
+        Link::Log => log(base),
+        Link::Logit if objective != Objective::Softmax => {
+            let least = if version >= [3, 2, 0] { LEAST_CHANCE } else { 0.0 };
+            -log(1.0 / base.clamp(least, 1.0 - least) - 1.0)
+        }
+        _ => base,
+    }
+}
+
+fn convert(Document { mut learner, version }: Document, options: &ImportOptions) -> Result<Foreign> {
+    let (mut booster, shape) = (std::mem::take(&mut learner.gradient_booster), &learner.learner_model_param);
     if !["gbtree", "dart"].contains(&booster.name.as_str()) {
         refuse!(Unsupported, "the booster '{}' cannot be imported, only gbtree and dart", booster.name);
     }
@@ -78,12 +65,15 @@ fn convert(learner: Learner) -> Result<Foreign> {
     let base = shape.get("base_score").and_then(|text| numbers(text));
     let base =
         base.filter(|base| base.len() == 1 || base.len() == outputs).ok_or_else(|| damaged("base_score"))?;
-    let margin = |base: f64| match objective.link() {
-        Link::Log => libm::log(base),
-        Link::Logit if objective != Objective::Softmax => libm::log(base / (1.0 - base)),
-        _ => base,
-    };
-    let base = base.iter().cycle().take(outputs).map(|&base| margin(base.into()) as f32).collect();
+    let attributes = Attributes::read(&learner.attributes)?;
+    let exported_margin = attributes.exported.as_ref().and_then(|exported| exported.base_margin.clone());
+    let margin = options.base_margin.clone().or(exported_margin);
+    // In XGBoost a row's margin takes the place of the base score.
+    let start = |&base: &f32| if margin.is_some() { 0.0 } else { base_margin(base, objective, version) };
+    let mut base = Vec::from_iter(base.iter().cycle().take(outputs).map(start));
+    // Before version 1.3 the base is added after the trees, and so rounds none of their leaves away.
+    let adds_base_last = version < [1, 3, 0] && !objective.classifies();
+    let center = if adds_base_last { std::mem::take(&mut base[0]).into() } else { 0.0 };
 
     let total = model.trees.len();
     if count(&model.gbtree_model_param, "num_trees")? != Some(total)
@@ -92,11 +82,13 @@ fn convert(learner: Learner) -> Result<Foreign> {
     {
         return Err(damaged("num_trees"));
     }
-    let per_round =
-        count(&model.gbtree_model_param, "num_parallel_tree")?.unwrap_or(1).max(1).saturating_mul(outputs);
-    let mut rounds = total.div_ceil(per_round);
-    if let Some(best) = count(&learner.attributes, "best_iteration")?.filter(|&best| best < rounds) {
-        rounds = best + 1;
+    let maker = Maker { version, is_bowyer: attributes.exported.is_some() };
+    let features = xgboost_categories::features(&learner, &model, &maker, &options.categories)?;
+    let parallel = count(&model.gbtree_model_param, "num_parallel_tree")?.or(attributes.parallel_trees()?);
+    let per_round = parallel.unwrap_or(1).max(1).saturating_mul(outputs);
+    let all_rounds = total.div_ceil(per_round);
+    let rounds = attributes.kept_rounds(all_rounds, parallel.is_some(), options.best_iteration)?;
+    if rounds < all_rounds {
         model.trees.truncate(model.iteration_indptr.get(rounds).copied().unwrap_or(rounds * per_round));
     }
     let weight = |number: usize| model.weight_drop.get(number).copied().unwrap_or(1.0);
@@ -105,12 +97,6 @@ fn convert(learner: Learner) -> Result<Foreign> {
     });
 
     let width = count(shape, "num_feature")?.ok_or_else(|| damaged("num_feature"))?;
-    let mut names = model.cats.enc.into_iter();
-    let feature = |name: String| Ok(Feature { categories: category_names(&name, names.next())?, name });
-    let mut feature_names = learner.feature_names;
-    if feature_names.is_empty() && model.cats.feature_segments.last().is_some_and(|&all| all > 0) {
-        feature_names.extend((1..model.cats.feature_segments.len()).map(|next| format!("f{}", next - 1)));
-    }
     let parameter = objective_parameter(name).and_then(|(group, parameter, _)| {
         Some((
             parameter,
@@ -124,45 +110,33 @@ fn convert(learner: Learner) -> Result<Foreign> {
         rounds,
         trees: trees.collect::<Result<_>>()?,
         width,
-        features: feature_names.into_iter().map(feature).collect::<Result<_>>()?,
+        features,
+        classes: options.classes.clone().or_else(|| attributes.classes(outputs.max(2))),
+        margin,
+        missing: options.missing.or(attributes.missing()).filter(|missing| !missing.is_nan()),
+        center,
+        ranges: Vec::new(),
         absent_is_missing: true,
     })
-}
-
-fn category_names(feature: &str, names: Option<file::Names>) -> Result<Option<Names>> {
-    let Some(file::Names { offsets, values, .. }) = names else { return Ok(None) };
-    let Some(offsets) = offsets else {
-        let integers = values.iter().map(|value| value.to_string().into_bytes()).collect();
-        return Ok(Some(Names { are_numbers: true, by_code: integers }));
-    };
-    let bytes = Vec::from_iter(values.iter().map(|&byte| byte as u8));
-    let name = |ends: &[usize]| Some(str::from_utf8(bytes.get(ends[0]..ends[1])?).ok()?.into());
-    let by_code = offsets.windows(2).map(name).collect::<Option<Vec<_>>>();
-    match by_code.filter(|_| offsets.last().copied().unwrap_or(0) == bytes.len()) {
-        Some(by_code) => Ok((!by_code.is_empty()).then_some(Names { are_numbers: false, by_code })),
-        None => refuse!(ModelFile, "the names of the categories of '{feature}' are cut short or not UTF-8"),
-    }
 }
 
 fn nodes(tree: &file::Tree, weight: f32) -> Result<Vec<ForeignNode>> {
     if count(&tree.tree_param, "size_leaf_vector")?.is_some_and(|size| size > 1) {
         refuse!(Unsupported, "trees with vector leaves (multi_output_tree) cannot be imported");
     }
-    let (mut sets, mut rest) = (HashMap::new(), &tree.categories[..]);
-    for (&node, &size) in tree.categories_nodes.iter().zip(&tree.categories_sizes) {
-        sets.insert(node, rest.split_off(..size).ok_or_else(|| damaged("categories"))?);
-    }
+    let sets: HashMap<_, _> =
+        tree.category_sets().ok_or_else(|| damaged("categories"))?.into_iter().collect();
     let node = |at: usize| {
         let (left, condition) = (tree.left_children[at], *tree.split_conditions.get(at)?);
         let cover = *tree.sum_hessian.get(at)?;
         if left == -1 {
-            return Some(ForeignNode { value: condition? * weight, cover, split: None });
+            return Some(ForeignNode { value: (condition? * weight).into(), cover, split: None });
         }
         let split = ForeignSplit {
             feature: *tree.split_indices.get(at)?,
             condition: match tree.split_type.get(at) {
                 Some(1) => Condition::Codes(sets.get(&at)?.to_vec()),
-                _ => Condition::AtLeast(least_rounding_to(condition?)),
+                _ => Condition::AtLeast(Some(least_rounding_to(condition?))),
             },
             missing_right: matches!(tree.default_left.get(at)?, Flag::Number(0) | Flag::Bool(false)),
             gain: tree.loss_changes.get(at)?.unwrap_or(0.0).into(),
@@ -171,14 +145,4 @@ fn nodes(tree: &file::Tree, weight: f32) -> Result<Vec<ForeignNode>> {
         Some(ForeignNode { value: 0.0, cover, split: Some(split) })
     };
     (0..tree.left_children.len()).map(node).collect::<Option<_>>().ok_or_else(|| damaged("trees"))
-}
-
-/// The least `f64` that rounds to `threshold` or more, so that comparing with it is comparing as `f32`.
-fn least_rounding_to(threshold: f32) -> f64 {
-    let halfway = f64::from(threshold.next_down()).midpoint(threshold.into());
-    match halfway {
-        _ if halfway.is_infinite() => threshold.into(),
-        _ if halfway as f32 >= threshold => halfway,
-        _ => halfway.next_up(),
-    }
 }

@@ -1,16 +1,25 @@
 //! The parts of XGBoost's model document that prediction needs. Its parameters are all strings.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
+
+use super::import::damaged;
+use crate::Result;
+
+/// XGBoost's numbers for integer types. Each is followed by its unsigned twin.
+pub(super) const INT16: u8 = 11;
+pub(super) const INT32: u8 = 13;
+pub(super) const INT64: u8 = 15;
 
 pub(super) type Parameters = BTreeMap<String, String>;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Document {
     pub learner: Learner,
-    #[serde(skip_deserializing)]
+    #[serde(default)]
     pub version: [u32; 3],
 }
 
@@ -73,6 +82,16 @@ pub(super) struct Names {
     pub values: Vec<i64>,
 }
 
+impl Names {
+    pub fn len(&self) -> usize {
+        self.offsets.as_ref().map_or(self.values.len(), |offsets| offsets.len().saturating_sub(1))
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        self.values.iter().map(|&byte| byte as u8).collect()
+    }
+}
+
 /// Arrays by node. A leaf has -1 for children, and its value in `split_conditions`.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Tree {
@@ -84,6 +103,7 @@ pub(super) struct Tree {
     #[serde(skip_deserializing)]
     pub parents: Vec<i32>,
     pub split_indices: Vec<u32>,
+    #[serde(serialize_with = "with_infinities")]
     pub split_conditions: Vec<Option<f32>>,
     pub default_left: Vec<Flag>,
     #[serde(default)]
@@ -103,6 +123,29 @@ pub(super) struct Tree {
     pub categories_segments: Vec<usize>,
     #[serde(default)]
     pub categories_sizes: Vec<usize>,
+}
+
+impl Tree {
+    /// Each categorical split's node and codes, unless the arrays are damaged.
+    pub fn category_sets(&self) -> Option<Vec<(usize, &[u32])>> {
+        let (sizes, mut rest) =
+            (self.categories_nodes.iter().zip(&self.categories_sizes), &self.categories[..]);
+        sizes.map(|(&node, &size)| Some((node, rest.split_off(..size)?))).collect()
+    }
+}
+
+/// JSON has no infinity, so one is written as a number that overflows an `f32`.
+fn with_infinities<S: Serializer>(values: &[Option<f32>], serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Number {
+        Single(Option<f32>),
+        Overflowing(f64),
+    }
+    serializer.collect_seq(values.iter().map(|&value| match value {
+        Some(value) if value.is_infinite() => Number::Overflowing(1e39_f64.copysign(value.into())),
+        _ => Number::Single(value),
+    }))
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -125,4 +168,31 @@ pub(super) fn objective_parameter(objective: &str) -> Option<(&'static str, &'st
         "reg:tweedie" => ("tweedie_regression_param", "tweedie_variance_power", 1.5),
         _ => return None,
     })
+}
+
+/// XGBoost writes `NaN` and `Infinity`, which JSON lacks.
+pub(super) fn standard_json(json: &[u8]) -> Cow<'_, [u8]> {
+    let (mut mended, mut copied, mut at, mut in_string) = (Vec::new(), 0, 0, false);
+    while let Some(&byte) = json.get(at) {
+        match byte {
+            b'\\' => at += 1,
+            b'"' => in_string = !in_string,
+            b'N' | b'I' if !in_string => {
+                let (word, standard): (&[u8], &[u8]) =
+                    if byte == b'N' { (b"NaN", b"null") } else { (b"Infinity", b"1e99") };
+                if json[at..].starts_with(word) {
+                    mended.extend([&json[copied..at], standard].into_iter().flatten());
+                    copied = at + word.len();
+                    at = copied - 1;
+                }
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    if copied == 0 { json.into() } else { [&mended, &json[copied..]].concat().into() }
+}
+
+pub(super) fn count(parameters: &Parameters, name: &str) -> Result<Option<usize>> {
+    parameters.get(name).map(|text| text.parse().map_err(|_| damaged(name))).transpose()
 }

@@ -1,0 +1,36 @@
+//! The size of a forest's scores beside their spread, estimated from its leaves.
+
+/// Scores this many times their spread lose digits that matter when they are added up as `f32`.
+pub(super) const FAR_FROM_ZERO: f64 = 64.0;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Moments {
+    pub mean: f64,
+    variance: f64,
+}
+
+impl Moments {
+    /// Of one tree, from each leaf's value and cover.
+    pub fn of_leaves(leaves: impl Iterator<Item = (f64, f32)> + Clone) -> Self {
+        let leaves =
+            leaves.map(|(value, cover)| (value, f64::from(cover.clamp(f32::MIN_POSITIVE, f32::MAX))));
+        let total: f64 = leaves.clone().map(|(_, cover)| cover).sum();
+        let average = |term: &dyn Fn(f64) -> f64| {
+            leaves.clone().map(|(value, cover)| term(value) * (cover / total)).sum::<f64>()
+        };
+        let mean = average(&|value| value);
+        Self { mean, variance: average(&|value| (value - mean) * (value - mean)) }
+    }
+
+    /// Of a sum of trees, as if they were independent. Boosted trees tend to agree, so their spread is larger.
+    pub fn of_sum(trees: impl Iterator<Item = Self>) -> Self {
+        trees.fold(Self::default(), |sum, tree| Self {
+            mean: sum.mean + tree.mean,
+            variance: sum.variance + tree.variance,
+        })
+    }
+
+    pub fn spread(self) -> f64 {
+        self.variance.sqrt()
+    }
+}
