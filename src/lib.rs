@@ -65,16 +65,19 @@
 mod checkpoint;
 #[cfg(feature = "cluster")]
 pub mod cluster;
+mod corrections;
 mod dataset;
 mod error;
 mod estimator;
 mod fm;
 mod gbdt;
 mod load;
+mod save;
 mod session;
 mod sql;
 mod store;
 mod tables;
+mod temp_folders;
 mod threads;
 
 pub use bowyer_core::{
@@ -88,7 +91,7 @@ pub use error::{Error, Result};
 pub use estimator::Estimator;
 pub use fm::{Factors, Fm};
 pub use gbdt::{Gbdt, Trees};
-pub use session::{BowyerContext, Config};
+pub use session::{BowyerContext, Config, report_unseen};
 pub use sql::Statement;
 
 /// The manual's Rust examples, as tests.

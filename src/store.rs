@@ -1,6 +1,8 @@
 //! Named models in an object store, one file each.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::time::{Duration, Instant};
 
@@ -17,7 +19,7 @@ use url::Url;
 
 use crate::error::{MAX_MODEL_BYTES, storage_error};
 use crate::threads::{background, blocking, lock};
-use crate::{Error, Result, tables};
+use crate::{Error, Result, save, tables};
 
 const EXTENSION: &str = ".bowyer";
 const LONGEST_NAME: usize = 200;
@@ -41,6 +43,8 @@ pub(crate) struct ModelStore {
     /// As the user wrote it, for messages.
     location: String,
     cache: Arc<Mutex<HashMap<String, Cached>>>,
+    /// Whether its models count the categories that they do not know.
+    counts_unseen: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -66,7 +70,27 @@ impl ModelStore {
     }
 
     fn new(files: Arc<dyn ObjectStore>, folder: Path, location: &str) -> Self {
-        Self { files, folder, location: location.trim_end_matches('/').to_owned(), cache: Arc::default() }
+        Self {
+            files,
+            folder,
+            location: location.trim_end_matches('/').to_owned(),
+            cache: Arc::default(),
+            counts_unseen: false,
+        }
+    }
+
+    pub fn counting_unseen(self, counts_unseen: bool) -> Self {
+        Self { counts_unseen, ..self }
+    }
+
+    /// A hint for each column in which a model has met many unseen values since the last call.
+    pub fn take_unseen_hints(&self) -> Vec<String> {
+        let mut hints = Vec::new();
+        for (name, Cached { model, .. }) in self.cache().iter() {
+            hints.extend(model.take_unseen_hints().iter().map(|hint| format!("model '{name}': {hint}")));
+        }
+        hints.sort();
+        hints
     }
 
     /// The model called `name`: exactly, or else the only one that differs just in case.
@@ -100,11 +124,7 @@ impl ModelStore {
             Ok((file.meta.e_tag.clone(), load(file, location, Model::from_bytes).await))
         });
         match (load.await, cached) {
-            (Ok((e_tag, model)), _) => {
-                let model = model?;
-                self.cache().insert(name.to_owned(), Cached { model: model.clone(), e_tag, checked: None });
-                Ok(Some(model))
-            }
+            (Ok((e_tag, model)), _) => Ok(Some(self.remember(name, model?, e_tag))),
             (Err(NotModified { .. }), Some(cached)) => Ok(Some(cached.model)),
             (Err(NotFound { .. }), _) => {
                 self.cache().remove(name);
@@ -112,6 +132,12 @@ impl ModelStore {
             }
             (Err(cause), _) => Err(storage_error(&self.location_of(name))(cause)),
         }
+    }
+
+    fn remember(&self, name: &str, model: Model, e_tag: Option<String>) -> Model {
+        let model = if self.counts_unseen { model.counting_unseen() } else { model };
+        self.cache().insert(name.to_owned(), Cached { model: model.clone(), e_tag, checked: None });
+        model
     }
 
     pub async fn contains(&self, name: &str) -> Result<bool> {
@@ -123,28 +149,42 @@ impl ModelStore {
         }
     }
 
-    pub fn check_writable(&self) -> Result<()> {
-        Ok(tables::check_writable(&format!("{}/", self.location))?)
+    pub async fn check_writable(&self, name: &str) -> Result<()> {
+        let (path, location) = (self.path(name)?, self.location_of(name));
+        let check = self.request(|files| async move { Ok(save::check(&files, &path, &location).await) });
+        check.await.map_err(storage_error(&self.location))?
     }
 
     /// Writes atomically: readers see the old model or the new one.
     pub async fn put(&self, name: &str, model: Model, if_exists: IfExists) -> Result<()> {
         let (path, bytes) = (self.path(name)?, model.to_bytes());
         check_size(bytes.len() as u64, &self.location_of(name))?;
-        self.check_writable()?;
         let mode = if if_exists == IfExists::Replace { PutMode::Overwrite } else { PutMode::Create };
         match self
-            .request(|files| async move { files.put_opts(&path, bytes.into(), mode.into()).await })
+            .request(|files| async move { save::put(&files, &path, bytes.into(), mode.into()).await })
             .await
         {
             Ok(written) => {
                 self.expire();
-                self.cache().insert(name.to_owned(), Cached { model, e_tag: written.e_tag, checked: None });
+                self.remember(name, model, written.e_tag);
                 Ok(())
             }
             Err(AlreadyExists { .. }) => Err(Error::ModelExists { name: name.to_owned() }),
             Err(cause) => Err(storage_error(&self.location_of(name))(cause)),
         }
+    }
+
+    /// Like [`put`](Self::put), for a model that exists nowhere else. If the store fails, it goes to a temporary file.
+    pub async fn put_trained(&self, name: &str, model: Model, if_exists: IfExists) -> Result<()> {
+        let cause = match self.put(name, model.clone(), if_exists).await {
+            Err(cause @ Error::Storage { .. }) => cause,
+            outcome => return outcome,
+        };
+        blocking(move || match write_temporary(&model) {
+            Ok(copy) => Err(Error::NotStored { cause: Box::new(cause), copy }),
+            Err(_) => Err(cause),
+        })
+        .await
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
@@ -153,7 +193,7 @@ impl ModelStore {
             return Err(Error::UnknownModel { name: name.to_owned() });
         }
         let path = self.path(name)?;
-        let deleted = self.request(|files| async move { files.delete(&path).await }).await;
+        let deleted = self.request(|files| async move { save::delete(&files, &path).await }).await;
         self.cache().remove(name);
         deleted.map_err(storage_error(&self.location_of(name)))
     }
@@ -240,6 +280,12 @@ pub(crate) async fn load(
     check_size(file.meta.size, &location)?;
     let bytes = file.bytes().await.map_err(storage_error(&location))?;
     blocking(move || parse(&bytes).map_err(|cause| Error::ModelFile { location, cause })).await
+}
+
+fn write_temporary(model: &Model) -> io::Result<PathBuf> {
+    let mut file = tempfile::Builder::new().prefix("model-").suffix(EXTENSION).tempfile()?;
+    file.write_all(&model.to_bytes())?;
+    Ok(file.keep()?.1)
 }
 
 pub(crate) fn check_size(bytes: u64, location: &str) -> Result<()> {

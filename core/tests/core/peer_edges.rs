@@ -1,6 +1,6 @@
 //! Imports that are easy to get wrong, beside their makers' predictions. `testdata/peers/make_edges.py` made the files.
 
-use arrow::array::{Int64Array, ListArray, RecordBatch};
+use arrow::array::{Int64Array, ListArray, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
 use bowyer_core::{Model, Options, Value};
@@ -188,8 +188,22 @@ fn pandas_lists_are_not_given_to_the_wrong_column() {
     assert_as_recorded(file, &categories("size", [10, 20, 30]));
     assert_mentions(&refusal(file, &options![categories = ["size", "shop"]]), &["do not match"]);
 
+    let digits = String::from_utf8(bytes(&format!("edges/{file}")))
+        .unwrap()
+        .replace("[10, 20, 30]", r#"["1", "2", "3"]"#);
+    assert_mentions(&Model::from_lightgbm(digits.as_bytes()).unwrap_err().to_string(), &["could belong"]);
+
     assert_mentions(&refusal("lgb_ordered.txt", &options![]), &["ordered"]);
     assert_as_recorded("lgb_ordered.txt", &options![categories = ["grade"]]);
+}
+
+#[test]
+fn another_spelling_is_unseen_as_it_is_in_lightgbm() {
+    let model = import("lgb_ordered.txt", &options![categories = ["grade"]]);
+    let grades = StringArray::from(vec!["LOW", "new", "low"]);
+    let found =
+        predictions(&model, &batch!["x" => doubles([0.0; 3]), "z" => doubles([0.0; 3]), "grade" => grades]);
+    assert!(found[0] == found[1] && found[0] != found[2], "{found:?}");
 }
 
 #[test]

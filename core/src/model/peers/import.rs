@@ -35,6 +35,8 @@ pub(super) struct Foreign {
     /// By feature, the least and greatest training value, for a source that compares in `f64`.
     pub ranges: Vec<Option<[f64; 2]>>,
     pub absent_is_missing: bool,
+    /// Whether a category may be spelled another way. Not if the source predicts for that as for an unseen one.
+    pub any_spelling: bool,
     /// The number that stands for a missing value, beside NULL and NaN.
     pub missing: Option<f32>,
     /// Without them, the classes are numbered.
@@ -198,7 +200,10 @@ impl Foreign {
     /// Also gives the source's number for each of the encoder's features.
     fn encoder(&self, mut cuts: BTreeMap<u32, Vec<f64>>) -> Result<(Encoder, Vec<u32>)> {
         let mut encoder = Encoder { inputs: Vec::new(), features: Vec::new(), keys: BTreeMap::new() };
-        let input = |name, kind, positions| Input { name, kind, positions };
+        let input = |name, kind, positions| {
+            let input = Input::new(name, kind);
+            Input { positions, any_spelling: input.any_spelling && self.any_spelling, ..input }
+        };
         let numbers = |feature: u32, cuts: Vec<f64>| {
             let range = self.ranges.get(feature as usize).copied().flatten();
             let needs_doubles = range.is_some_and(|range| singles::crowds(&cuts, range));

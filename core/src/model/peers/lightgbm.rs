@@ -120,6 +120,7 @@ pub(super) fn read(bytes: &[u8], options: &ImportOptions) -> Result<Model> {
         margin: options.base_margin.clone(),
         center: 0.0,
         absent_is_missing: false,
+        any_spelling: false,
     };
     foreign.center_scores();
     foreign.into_model()

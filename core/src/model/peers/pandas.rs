@@ -138,7 +138,7 @@ fn inferred_columns(features: &[Feature], seen: &[Seen], lists: &[Names]) -> Res
 }
 
 /// Moves each list from its column in `placed` to the first of `candidates` that is as plausible, and
-/// returns a move that would change predictions. Strings stay, since on the wrong column they fail loudly.
+/// returns a move that would change predictions. Words stay, since on the wrong column they fail loudly.
 fn rival(
     seen: &[Seen],
     lists: &[Names],
@@ -149,7 +149,9 @@ fn rival(
         let list = &lists[list];
         // A column uses most of its categories, so a flag is no rival for a long list.
         let least = seen[own].count().max(2).min((3 * list.by_code.len()).div_ceil(4));
-        let is_plausible = |other: Seen| list.are_numbers && other.fits(list) && other.count() >= least;
+        let is_number = |name: &Vec<u8>| str::from_utf8(name).is_ok_and(|name| name.parse::<f64>().is_ok());
+        let reads_as_numbers = list.by_code.iter().all(is_number);
+        let is_plausible = |other: Seen| reads_as_numbers && other.fits(list) && other.count() >= least;
         let other = candidates.find(|&other| other == own || is_plausible(seen[other]))?;
         (other != own && !list.are_codes()).then_some([own, other])
     })

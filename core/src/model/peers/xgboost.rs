@@ -117,6 +117,7 @@ fn convert(Document { mut learner, version }: Document, options: &ImportOptions)
         center,
         ranges: Vec::new(),
         absent_is_missing: true,
+        any_spelling: true,
     })
 }
 
