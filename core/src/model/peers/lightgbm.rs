@@ -41,8 +41,13 @@ impl<'a> Section<'a> {
     }
 
     fn list<T: FromStr>(&self, key: &str, length: usize) -> Result<Vec<T>> {
-        let list: Option<Vec<T>> = self.words(key).map(|word| word.parse().ok()).collect();
-        list.filter(|list| list.len() == length).ok_or_else(|| damaged(key))
+        let text = self.0.get(key).copied().unwrap_or("");
+        // A damaged length must not decide how much is reserved.
+        let mut list = Vec::with_capacity(length.min(text.len()));
+        for word in text.split_ascii_whitespace() {
+            list.push(word.parse().map_err(|_| damaged(key))?);
+        }
+        if list.len() == length { Ok(list) } else { Err(damaged(key)) }
     }
 
     fn count(&self, key: &str) -> Result<usize> {

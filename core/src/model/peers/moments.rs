@@ -11,15 +11,18 @@ pub(super) struct Moments {
 
 impl Moments {
     /// Of one tree, from each leaf's value and cover.
-    pub fn of_leaves(leaves: impl Iterator<Item = (f64, f32)> + Clone) -> Self {
-        let leaves =
-            leaves.map(|(value, cover)| (value, f64::from(cover.clamp(f32::MIN_POSITIVE, f32::MAX))));
-        let total: f64 = leaves.clone().map(|(_, cover)| cover).sum();
-        let average = |term: &dyn Fn(f64) -> f64| {
-            leaves.clone().map(|(value, cover)| term(value) * (cover / total)).sum::<f64>()
-        };
-        let mean = average(&|value| value);
-        Self { mean, variance: average(&|value| (value - mean) * (value - mean)) }
+    pub fn of_leaves(leaves: impl Iterator<Item = (f64, f32)>) -> Self {
+        // Distances from the first leaf keep their digits when they are squared.
+        let (mut first, mut total, mut sum, mut squares) = (None, 0.0, 0.0, 0.0);
+        for (value, cover) in leaves {
+            let distance = value - *first.get_or_insert(value);
+            let cover = f64::from(cover.clamp(f32::MIN_POSITIVE, f32::MAX));
+            total += cover;
+            sum += cover * distance;
+            squares += cover * distance * distance;
+        }
+        let shift = sum / total;
+        Self { mean: first.unwrap_or(0.0) + shift, variance: (squares / total - shift * shift).max(0.0) }
     }
 
     /// Of a sum of trees, as if they were independent. Boosted trees tend to agree, so their spread is larger.
