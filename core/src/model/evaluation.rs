@@ -74,7 +74,8 @@ impl Model {
         let group = needs_groups.then(|| require_column(schema, group, "group")).transpose()?;
         let sums = Mutex::new(EvaluationSums::new(target, &metrics));
         // On a worker, the counts go back with the sums.
-        let model = if self.unseen().is_some() { self.clone() } else { self.clone().counting_unseen() };
+        let model = self.on_label_scale();
+        let model = if model.unseen().is_some() { model } else { model.counting_unseen() };
         Ok(Evaluation { model, metrics, inputs, label, weight, group, sums })
     }
 }

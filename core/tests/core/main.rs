@@ -10,6 +10,8 @@ mod meaning;
 mod model_file;
 mod objectives;
 mod options;
+mod peer_edges;
+mod peer_exports;
 mod peer_files;
 mod peers;
 mod ranking;
