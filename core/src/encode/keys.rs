@@ -63,10 +63,8 @@ impl Keys {
     pub fn respell(&self, entries: &mut Entries) {
         let (KeyList::Strings(known), Some(names)) = (&self.list, &entries.names) else { return };
         let mut buffer = Vec::new();
-        let new_keys = names.table(None, |name| {
-            let position = known.other_spellings(name, &mut buffer).position()?;
-            (known.value(position) != name && known.find(name).is_none()).then(|| self.key(position))
-        });
+        let new_keys =
+            names.table(None, |name| Some(self.key(known.other_spellings(name, &mut buffer).position()?)));
         if new_keys.iter().all(Option::is_none) {
             return;
         }

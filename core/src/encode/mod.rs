@@ -5,6 +5,7 @@
 
 mod categories;
 mod cuts;
+mod folding;
 mod ids;
 mod input;
 mod keys;

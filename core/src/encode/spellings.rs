@@ -1,11 +1,10 @@
 //! Finding known strings that differ from another only by case, outer spaces or Unicode form.
 
-use caseless::Caseless;
 use hashbrown::HashMap;
-use unicode_normalization::UnicodeNormalization;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Vocabulary;
+use super::folding::{fold, sketch};
 
 /// What an unknown value is among the known ones.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,6 +35,8 @@ pub(super) struct Spellings {
     shapes: u8,
     /// All other values, by the hash of their folded form.
     irregular: HashMap<u64, Match>,
+    /// A bit for the sketch of each value, which spares nearly all unknown ones their folding.
+    filter: Vec<u32>,
 }
 
 const LOWER: u8 = 1;
@@ -45,36 +46,20 @@ const IRREGULAR: u8 = LOWER | UPPER;
 
 /// Which cases of letters a value has.
 fn shape(value: &[u8]) -> u8 {
-    const OF_BYTE: [u8; 256] = {
-        let (mut shapes, mut byte) = ([IRREGULAR; 256], 0u8);
-        while byte.is_ascii() {
-            shapes[byte as usize] =
-                byte.is_ascii_lowercase() as u8 * LOWER + byte.is_ascii_uppercase() as u8 * UPPER;
-            byte += 1;
-        }
-        shapes
-    };
-    let padding = if value.trim_ascii().len() < value.len() { IRREGULAR } else { 0 };
-    value.iter().fold(padding, |shape, &byte| shape | OF_BYTE[usize::from(byte)])
-}
-
-/// Writes the form that Unicode's compatibility caseless matching compares, without outer spaces.
-fn fold(value: &[u8], folded: &mut Vec<u8>) {
-    folded.clear();
-    if value.is_ascii() {
-        folded.extend(value.trim_ascii().iter().map(u8::to_ascii_lowercase));
-    } else if let Ok(text) = str::from_utf8(value) {
-        let text = String::from_iter(text.nfd().default_case_fold().nfkd().default_case_fold().nfkd());
-        folded.extend_from_slice(text.trim().as_bytes());
-    } else {
-        folded.extend_from_slice(value);
+    if !value.is_ascii() || value.trim_ascii().len() < value.len() {
+        return IRREGULAR;
     }
+    let has = |is_case: fn(&u8) -> bool| u8::from(value.iter().any(is_case));
+    has(u8::is_ascii_lowercase) * LOWER + has(u8::is_ascii_uppercase) * UPPER
 }
 
 impl Spellings {
     pub fn of(known: &Vocabulary) -> Self {
-        let (mut spellings, mut folded) = (Self::default(), Vec::new());
+        let (mut spellings, mut folded) =
+            (Self { filter: vec![0; known.len() + 1], ..Self::default() }, Vec::new());
         for (position, value) in (0..).zip(known.values()) {
+            let (word, bit) = spellings.place_in_filter(value);
+            spellings.filter[word] |= bit;
             match shape(value) {
                 IRREGULAR => {
                     fold(value, &mut folded);
@@ -87,11 +72,24 @@ impl Spellings {
         spellings
     }
 
-    /// The values of `known` that are other spellings of `value`. If it is known itself, it may count too.
-    pub fn find(&self, known: &Vocabulary, value: &[u8], folded: &mut Vec<u8>) -> Match {
-        if self.irregular.is_empty() && shape(value) | self.shapes != IRREGULAR {
+    #[inline(always)]
+    fn place_in_filter(&self, value: &[u8]) -> (usize, u32) {
+        let place = u64::from(sketch(value)).wrapping_mul(self.filter.len() as u64);
+        ((place >> 32) as usize, 1 << (place as u32 >> 27))
+    }
+
+    /// The values of `known` that are other spellings of `value`, unless it is known itself.
+    #[inline]
+    pub fn find(&self, known: &Vocabulary, value: &[u8], buffer: &mut Vec<u8>) -> Match {
+        let (word, bit) = self.place_in_filter(value);
+        if self.filter[word] & bit == 0 || known.find(value).is_some() {
             return Match::None;
         }
+        self.find_folded(known, value, buffer)
+    }
+
+    #[inline(never)]
+    fn find_folded(&self, known: &Vocabulary, value: &[u8], folded: &mut Vec<u8>) -> Match {
         fold(value, folded);
         let exactly = |value: &[u8]| known.find(value).map_or(Match::None, |at| Match::One(at as u32));
         let mut found = self.irregular.get(&xxh3_64(folded)).copied().unwrap_or(Match::None);

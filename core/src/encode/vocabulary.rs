@@ -50,6 +50,7 @@ impl Vocabulary {
     }
 
     /// The known values that differ from an unknown one only by case, outer spaces or Unicode form.
+    #[inline]
     pub fn other_spellings(&self, value: &[u8], buffer: &mut Vec<u8>) -> Match {
         self.spellings.get_or_init(|| Spellings::of(self).into()).find(self, value, buffer)
     }
