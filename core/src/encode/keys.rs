@@ -1,5 +1,8 @@
 //! The known keys of a sparse column.
 
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -7,6 +10,9 @@ use super::spellings::Match;
 use super::{Categories, Entries, Entry, Vocabulary};
 use crate::kernels::roomy_filled;
 use crate::shards::Packed;
+
+/// The slots of a column's cache of keys, which take a mebibyte.
+const SETTLED: usize = 1 << 17;
 
 /// The keys of a sparse column that a model knows, in their order there.
 #[derive(Clone, Debug, Deserialize)]
@@ -16,6 +22,8 @@ pub(crate) struct Keys {
     /// For a factorization machine, each key's largest size in training. Empty if all values were 1.
     scales: Packed<f32>,
     positions: Positions,
+    /// A cache of string keys that were found to be no other spelling of a known one.
+    settled: OnceLock<Arc<[AtomicI64]>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,16 +70,28 @@ impl Keys {
     /// spellings in one row, the known one counts, or else the first in byte order.
     pub fn respell(&self, entries: &mut Entries) {
         let (KeyList::Strings(known), Some(names)) = (&self.list, &entries.names) else { return };
-        let mut buffer = Vec::new();
-        let new_keys =
-            names.table(None, |name| Some(self.key(known.other_spellings(name, &mut buffer).position()?)));
-        if new_keys.iter().all(Option::is_none) {
+        let settled = self.settled.get_or_init(|| (0..SETTLED).map(|_| AtomicI64::new(0)).collect());
+        let (mut new_keys, mut buffer) = (HashMap::new(), Vec::new());
+        for entry in &entries.all {
+            // The lowest bit of a string's key is always set.
+            let slot = &settled[(entry.key >> 1) as usize % SETTLED];
+            if slot.load(Relaxed) != entry.key && !new_keys.contains_key(&entry.key) {
+                match known.other_spellings(names.value(entry.code), &mut buffer).position() {
+                    Some(position) => _ = new_keys.insert(entry.key, self.key(position)),
+                    None => slot.store(entry.key, Relaxed),
+                }
+            }
+        }
+        if new_keys.is_empty() {
             return;
         }
-        let new_key = |entry: &Entry| new_keys[entry.code as usize];
-        entries.all.iter_mut().for_each(|entry| entry.key = new_key(entry).unwrap_or(entry.key));
+        let new_key = |entry: &Entry| new_keys.get(&entry.key).copied();
         for row in entries.all.chunk_by_mut(|a, b| a.row == b.row) {
-            row.sort_unstable_by_key(|entry| (entry.key, new_key(entry).map(|_| names.value(entry.code))));
+            row.sort_unstable_by_key(|entry| match new_key(entry) {
+                Some(key) => (key, Some(names.value(entry.code))),
+                None => (entry.key, None),
+            });
+            row.iter_mut().for_each(|entry| entry.key = new_key(entry).unwrap_or(entry.key));
         }
         entries.all.dedup_by_key(|entry| (entry.row, entry.key));
     }
@@ -133,7 +153,12 @@ impl Keys {
 
 impl From<KeyList> for Keys {
     fn from(list: KeyList) -> Self {
-        let mut keys = Self { list, scales: Packed::default(), positions: Positions::Direct(Vec::new()) };
+        let mut keys = Self {
+            list,
+            scales: Packed::default(),
+            positions: Positions::Direct(Vec::new()),
+            settled: OnceLock::new(),
+        };
         let numbered = (0..keys.len()).map(|position| (keys.key(position), position as u32));
         let greatest = numbered.clone().map(|(key, _)| key as u64).max().unwrap_or(0);
         keys.positions = if greatest < 8 * keys.len() as u64 {
