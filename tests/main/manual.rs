@@ -51,7 +51,9 @@ fn links_lead_to_files_and_headings() {
 
 #[test]
 fn each_difference_from_datafusion_names_a_test() {
-    let sources = std::fs::read_dir(Path::new(ROOT).join("tests/main")).unwrap();
+    let sources =
+        ["tests/main", "tests/main/cluster"].map(|folder| std::fs::read_dir(Path::new(ROOT).join(folder)));
+    let sources = sources.into_iter().flat_map(Result::unwrap);
     let sources: String =
         sources.filter_map(|entry| std::fs::read_to_string(entry.unwrap().path()).ok()).collect();
     let rows =

@@ -106,12 +106,12 @@ fn an_old_forest_keeps_all_its_trees() {
 }
 
 #[test]
-fn trees_past_the_best_round_go_as_their_interface_has_it() {
+fn trees_past_the_best_round_are_kept_only_on_request() {
     let (file, rows) = (bytes("xgb_stopped.ubj"), inputs("xgb_stopped.ubj").remove(0));
-    assert_mentions(&Model::from_xgboost(&file).unwrap_err().to_string(), &["best_iteration = true"]);
     let rounds = |model: Model| floats(&model.summary()["rounds"])[0];
     let [best, all] =
         [true, false].map(|flag| Model::import(&file, &options![best_iteration = flag]).unwrap());
+    assert_eq!(predictions(&Model::from_xgboost(&file).unwrap(), &rows), predictions(&best, &rows));
     assert_ne!(predictions(&best, &rows), predictions(&all, &rows));
     assert_eq!(rounds(best) + 1.0, rounds(all));
 

@@ -45,10 +45,8 @@ pub fn inputs(file: &str) -> Vec<RecordBatch> {
     }
 }
 
-/// The model in `file`. The recorded predictions of one that stopped early are those of its best round.
 fn import(file: &str) -> Model {
-    let options = if file.contains("stopped") { options![best_iteration = true] } else { options![] };
-    Model::import(&bytes(file), &options).unwrap()
+    Model::from_any_format(&bytes(file)).unwrap()
 }
 
 fn predictions(model: &Model, rows: &RecordBatch) -> Vec<f64> {

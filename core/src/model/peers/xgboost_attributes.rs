@@ -91,18 +91,13 @@ impl<'a> Attributes<'a> {
         else {
             return Ok(rounds);
         };
-        match told.or(self.estimator.is_some().then_some(knows_rounds)) {
-            Some(false) => Ok(rounds),
-            Some(true) if knows_rounds => Ok(best + 1),
-            Some(true) => refuse!(
+        match told.unwrap_or(knows_rounds) {
+            false => Ok(rounds),
+            true if knows_rounds => Ok(best + 1),
+            true => refuse!(
                 Option,
                 "best_iteration = true needs the number of trees in a round, which XGBoost did not record \
                  before version 1.4. Load the model in a later one, and save it again"
-            ),
-            None => refuse!(
-                Unsupported,
-                "it has trees past its best iteration, which Booster.predict uses and XGBoost's scikit-learn \
-                 interface does not. Give OPTIONS (best_iteration = true) to end there, or false to keep all"
             ),
         }
     }
