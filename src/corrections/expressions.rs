@@ -8,7 +8,8 @@ use datafusion::logical_expr::expr::{InList, WindowFunction};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, cast, lit,
+    BinaryExpr, Cast, Distinct, DistinctOn, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, TryCast,
+    cast, lit,
 };
 
 use super::shield::{disguise, shield};
@@ -20,11 +21,12 @@ pub(super) fn correct(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>>
         [input] => input.schema().clone(),
         ref inputs => merge_schema(inputs).into(),
     };
-    let mut has_new_order = false;
-    if let LogicalPlan::Sort(sort) = &mut node {
-        // Only a later key can tell that two zeros did not tie.
-        has_new_order = merge_zeros(sort.expr.iter_mut().rev().skip(1).map(|key| &mut key.expr), &schema);
-    }
+    let has_repeats = match &mut node {
+        LogicalPlan::Distinct(Distinct::On(DistinctOn { sort_expr: Some(order), on_expr, .. })) => {
+            drop_repeats(order, on_expr.len())
+        }
+        _ => false,
+    };
     let has_groups = matches!(&node, LogicalPlan::Aggregate(aggregate) if !aggregate.group_expr.is_empty());
     let names = NamePreserver::new(&node);
     let correct_column = |expr: Expr| {
@@ -43,7 +45,7 @@ pub(super) fn correct(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>>
         }),
         _ => correct_column(expr),
     })?;
-    Ok(Transformed::new_transformed(corrected.data, corrected.transformed || has_new_order))
+    Ok(Transformed::new_transformed(corrected.data, corrected.transformed || has_repeats))
 }
 
 fn correct_part(expr: Expr, schema: &DFSchema, has_groups: bool) -> Transformed<Expr> {
@@ -80,13 +82,12 @@ fn correct_part(expr: Expr, schema: &DFSchema, has_groups: bool) -> Transformed<
             shield(expr)
         }
         Expr::TryCast(TryCast { .. }) => shield(expr),
-        Expr::AggregateFunction(mut call)
-            if has_groups
-                && let Some(function) = extremes::in_place_of(&call.func)
-                && call.params.args.iter().all(|argument| type_of(argument).is_floating()) =>
-        {
-            call.func = function;
-            Expr::AggregateFunction(call)
+        Expr::AggregateFunction(mut call) => {
+            let takes_floats = || call.params.args.iter().all(|argument| type_of(argument).is_floating());
+            let extreme = extremes::in_place_of(&call.func).filter(|_| has_groups && takes_floats());
+            let changed = drop_repeats(&mut call.params.order_by, 0) || extreme.is_some();
+            call.func = extreme.unwrap_or(call.func);
+            return Transformed::new_transformed(Expr::AggregateFunction(call), changed);
         }
         Expr::WindowFunction(call) => return correct_window(call, schema),
         Expr::ScalarFunction(mut call) if call.func.inner().is::<NullIfFunc>() => {
@@ -95,6 +96,19 @@ fn correct_part(expr: Expr, schema: &DFSchema, has_groups: bool) -> Transformed<
         }
         other => return Transformed::no(other),
     })
+}
+
+/// A key that stands twice in an aggregate's order adds nothing, and ends in a panic. The `first` keys stay.
+/// Gives whether there was one.
+fn drop_repeats(order: &mut Vec<SortExpr>, first: usize) -> bool {
+    let keys = std::mem::take(order);
+    let count = keys.len();
+    for key in keys {
+        if order.len() < first || order.iter().all(|earlier| earlier.expr != key.expr) {
+            order.push(key);
+        }
+    }
+    order.len() < count
 }
 
 fn is_narrow_integer(data_type: &DataType) -> bool {
@@ -133,7 +147,7 @@ fn literal(expr: &Expr) -> Option<&ScalarValue> {
     }
 }
 
-/// `=` takes -0 for 0, but long lists, `nullif` and sorts go by bits. Adding zero leaves only 0.
+/// `=` takes -0 for 0, but long lists, `nullif` and windows go by bits. Adding zero leaves only 0.
 /// Gives whether any of `values` is a float.
 fn merge_zeros<'a>(values: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> bool {
     let mut has_floats = false;

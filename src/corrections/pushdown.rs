@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
+use datafusion::logical_expr::{BinaryExpr, Expr, Filter, LogicalPlan, Operator, lit};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -39,8 +39,37 @@ impl OptimizerRule for PushDownStable {
             }
             LogicalPlan::Filter(filter) if must_stay_above(&filter.input) => Ok(Transformed::no(plan)),
             _ if filters_by_chance(&plan) => stable_conditions_first(plan).map(Transformed::yes),
-            _ => self.0.rewrite(plan, config),
+            _ => with_constants_last(plan)?.transform_data(|plan| self.0.rewrite(plan, config)),
         }
+    }
+}
+
+/// The rule drops the comparisons of a column that others imply. It takes `2 = x` to contradict `x = 2`, and
+/// `x > 1` to imply `x > NULL`. Such forms arise as conditions move, after they were simplified.
+fn with_constants_last(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    use Operator::*;
+    let tidy = |condition: Expr| {
+        Ok(match condition {
+            Expr::BinaryExpr(BinaryExpr { left, op: op @ (Eq | Lt | LtEq | Gt | GtEq), right }) => {
+                let is_null = |side: &Expr| side.as_literal().is_some_and(ScalarValue::is_null);
+                if is_null(&left) || is_null(&right) {
+                    Transformed::yes(lit(ScalarValue::Boolean(None)))
+                } else if let (Expr::Literal(..), Expr::Column(_), Some(swapped)) =
+                    (&*left, &*right, op.swap())
+                {
+                    Transformed::yes(Expr::BinaryExpr(BinaryExpr::new(right, swapped, left)))
+                } else {
+                    Transformed::no(Expr::BinaryExpr(BinaryExpr::new(left, op, right)))
+                }
+            }
+            other => Transformed::no(other),
+        })
+    };
+    match plan {
+        LogicalPlan::Filter(_) => plan
+            .map_children(with_constants_last)?
+            .transform_data(|plan| plan.map_expressions(|predicate| predicate.transform_down(tidy))),
+        other => Ok(Transformed::no(other)),
     }
 }
 

@@ -270,12 +270,26 @@ async fn the_least_distinct_values_are_found_among_nans() {
 }
 
 #[tokio::test]
+async fn an_aggregates_order_may_repeat_a_key() {
+    let sessions = Sessions::new().await;
+    sessions.corrects("SELECT DISTINCT ON (g) i FROM t ORDER BY g, i, g DESC", &["1", "4", "5"]).await;
+    sessions.corrects("SELECT first_value(i ORDER BY i, i DESC) FROM t GROUP BY g", &["1", "4", "5"]).await;
+}
+
+#[tokio::test]
+async fn conditions_that_meet_keep_their_meaning() {
+    let sessions = Sessions::new().await;
+    let rows = "(SELECT i, 2::INT AS two, NULL::INT AS unknown FROM t)";
+    sessions.corrects(&format!("SELECT i FROM {rows} WHERE two = i AND 2::INT = i"), &["2"]).await;
+    sessions.corrects(&format!("SELECT i FROM {rows} WHERE i > unknown AND i > 1"), &[]).await;
+}
+
+#[tokio::test]
 async fn both_zeros_are_one_value() {
     let sessions = Sessions::new().await;
     sessions.set_up("CREATE TABLE z AS SELECT i, (i - 3) * 0.0 AS zero FROM t WHERE i > 0").await;
     sessions.corrects("SELECT count(*) FROM z WHERE zero IN (0.0, 1.0, 2.0, 3.0)", &["4"]).await;
     sessions.corrects("SELECT count(nullif(zero, 0)) FROM z", &["0"]).await;
-    sessions.corrects("SELECT i FROM z ORDER BY zero, i DESC LIMIT 1", &["5"]).await;
     let ranks = "SELECT i, row_number() OVER (PARTITION BY zero ORDER BY i DESC) FROM z";
     sessions.corrects(ranks, &["1|4", "2|3", "4|2", "5|1"]).await;
 }

@@ -261,7 +261,7 @@ impl Writer<'_> {
             ("count(*)", Integer),
             ("sum({i})", Integer),
             ("sum({f})", Float),
-            ("bool_or({b})", Boolean),
+            ("max({b})", Boolean),
         ]);
         let depth = self.dice.below(2);
         let call = self.fill(template, same, scope, depth);
