@@ -42,7 +42,9 @@ def main() -> None:
             except duckdb.Error:
                 tally["refused by DuckDB"] += 1
                 continue
-            ours, theirs = (Counter(tuple(map(text, row)) for row in rows) for rows in (case["rows"], expected))
+            ours, theirs = (
+                Counter(tuple(map(text, row)) for row in rows) for rows in (case["rows"], expected)
+            )
             tally["equal" if ours == theirs else "different"] += 1
             if ours != theirs:
                 print(f"seed {record.parent.name}: {case['query']}")

@@ -1,6 +1,6 @@
 //! Expressions that DataFusion would compute or simplify wrongly.
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::core::nullif::NullIfFunc;
@@ -57,10 +57,12 @@ fn correct_part(expr: Expr, schema: &DFSchema, has_groups: bool) -> Transformed<
         {
             // The arithmetic would wrap around, and the cast fails instead.
             let data_type = type_of(&right);
-            cast(
-                Expr::BinaryExpr(BinaryExpr::new(widened(*left).into(), op, widened(*right).into())),
-                data_type,
-            )
+            let wide = |operand: Box<Expr>| Box::new(widened(*operand, op, schema));
+            cast(Expr::BinaryExpr(BinaryExpr::new(wide(left), op, wide(right))), data_type)
+        }
+        Expr::Negative(operand) if is_narrow_integer(&type_of(&operand)) => {
+            let data_type = type_of(&operand);
+            cast(-cast(*operand, DataType::Int64), data_type)
         }
         // Two lists on one value are merged as sets, which loses the NULL that a NULL value gives.
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (And | Or), right })
@@ -86,13 +88,27 @@ fn correct_part(expr: Expr, schema: &DFSchema, has_groups: bool) -> Transformed<
             let takes_floats = || call.params.args.iter().all(|argument| type_of(argument).is_floating());
             let extreme = extremes::in_place_of(&call.func).filter(|_| has_groups && takes_floats());
             let changed = drop_repeats(&mut call.params.order_by, 0) || extreme.is_some();
-            call.func = extreme.unwrap_or(call.func);
+            if let Some(extreme) = extreme {
+                call.func = extreme;
+                call.params.order_by.clear();
+            }
             return Transformed::new_transformed(Expr::AggregateFunction(call), changed);
         }
         Expr::WindowFunction(call) => return correct_window(call, schema),
         Expr::ScalarFunction(mut call) if call.func.inner().is::<NullIfFunc>() => {
             let changed = merge_zeros(&mut call.args, schema);
             return Transformed::new_transformed(Expr::ScalarFunction(call), changed);
+        }
+        // It works in nanoseconds, and gives NULL for a time that they cannot hold. The cast fails instead.
+        Expr::ScalarFunction(mut call)
+            if let ("date_bin", [_, time, ..]) = (call.name(), &call.args[..])
+                && let DataType::Timestamp(unit, zone) = type_of(time)
+                && unit != TimeUnit::Nanosecond =>
+        {
+            let fine = DataType::Timestamp(TimeUnit::Nanosecond, zone.clone());
+            call.args[1] =
+                cast(cast(std::mem::take(&mut call.args[1]), fine), DataType::Timestamp(unit, zone));
+            Expr::ScalarFunction(call)
         }
         other => return Transformed::no(other),
     })
@@ -115,14 +131,15 @@ fn is_narrow_integer(data_type: &DataType) -> bool {
     data_type.is_integer() && data_type.primitive_width() < Some(8)
 }
 
-/// Undoes the cast that ends corrected arithmetic, so that a long sum is cast once.
-fn widened(operand: Expr) -> Expr {
-    let is_wide =
-        |expr: &Expr| matches!(expr, Expr::Cast(cast) if cast.field.data_type() == &DataType::Int64);
+/// A sum within a sum loses the cast that ends it, so that a long one is cast once. Products could pass 64 bits.
+fn widened(operand: Expr, op: Operator, schema: &DFSchema) -> Expr {
+    let adds = |op| matches!(op, Operator::Plus | Operator::Minus);
+    let is_wide_sum = |expr: &Expr| {
+        matches!(expr, Expr::BinaryExpr(sum) if adds(sum.op))
+            && expr.get_type(schema).is_ok_and(|found| found == DataType::Int64)
+    };
     match operand {
-        Expr::Cast(Cast { expr, .. }) if matches!(&*expr, Expr::BinaryExpr(inner) if is_wide(&inner.right)) => {
-            *expr
-        }
+        Expr::Cast(Cast { expr, .. }) if adds(op) && is_wide_sum(&expr) => *expr,
         other => cast(other, DataType::Int64),
     }
 }
@@ -171,10 +188,11 @@ fn correct_window(mut call: Box<WindowFunction>, schema: &DFSchema) -> Transform
 }
 
 fn correct_list(mut list: InList, schema: &DFSchema) -> Transformed<Expr> {
-    let changed = merge_zeros([&mut *list.expr], schema);
     // Lists are merged by comparing their items as they are written.
-    if list.list.iter().any(|item| item.any_column_refs() || literal(item).is_some_and(ScalarValue::is_null))
-    {
+    let is_opaque = |item: &Expr| item.any_column_refs() || literal(item).is_some_and(ScalarValue::is_null);
+    let needs_shield = list.list.iter().any(is_opaque);
+    let changed = merge_zeros([&mut *list.expr].into_iter().chain(&mut list.list), schema);
+    if needs_shield {
         return Transformed::yes(shield(Expr::InList(list)));
     }
     Transformed::new_transformed(Expr::InList(list), changed)

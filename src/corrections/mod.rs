@@ -2,17 +2,23 @@
 //!
 //! The manual lists them all. Each can go once its test passes without it.
 
+mod changes;
 mod expressions;
 mod extremes;
 mod keys;
+mod misparsed;
 mod moving;
+mod namesakes;
 mod offset;
 mod pruning;
 mod pushdown;
+mod ranges;
 mod relations;
 mod shield;
+mod statements;
 mod subqueries;
 mod syntax;
+mod times;
 
 use std::sync::Arc;
 
@@ -25,6 +31,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
+pub(crate) use statements::correct_statement;
 pub(crate) use syntax::check_syntax;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -46,7 +53,10 @@ pub(crate) fn install(state: SessionState) -> SessionState {
     options.sql_parser.enable_subquery_sort_elimination = false;
 
     // Workers find these by name.
-    state.scalar_functions().get_or_insert_default().extend(shield::FUNCTIONS.clone());
+    state
+        .scalar_functions()
+        .get_or_insert_default()
+        .extend(shield::FUNCTIONS.iter().chain([&*times::IN_DAYS]).cloned());
     state
         .aggregate_functions()
         .get_or_insert_default()
@@ -54,9 +64,13 @@ pub(crate) fn install(state: SessionState) -> SessionState {
 
     state.relation_planners().get_or_insert_default().push(Arc::new(relations::TableClauses));
     state.analyzer().get_or_insert_default().rules.push(Arc::new(CorrectPlan));
+    state.analyzer().get_or_insert_default().add_function_rewrite(Arc::new(times::CorrectTimes));
+    state.optimizer().get_or_insert_default().rules.push(Arc::new(changes::SkipIdleChanges));
     pushdown::guard_pushdown(&mut state.optimizer().get_or_insert_default().rules);
+    namesakes::guard_pushdown(&mut state.physical_optimizers().get_or_insert_default().rules);
     add_physical_step(&mut state, Before("EnsureRequirements"), "fence_offsets", offset::fence);
     add_physical_step(&mut state, Before("CombinePartialFinalAggregate"), "unfence_offsets", offset::unfence);
+    add_physical_step(&mut state, LAST, "await_peers", ranges::await_peers);
     add_physical_step(&mut state, LAST, "limit_pruning", pruning::hide_unprunable);
     state.build()
 }
@@ -68,6 +82,7 @@ struct CorrectPlan;
 impl AnalyzerRule for CorrectPlan {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let corrected = plan.transform_up_with_subqueries(|node| {
+            changes::check(&node)?;
             subqueries::correct(node)?.transform_data(expressions::correct)
         });
         keys::forget_broken(corrected.data()?)

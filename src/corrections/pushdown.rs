@@ -34,9 +34,7 @@ impl OptimizerRule for PushDownStable {
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
         match &plan {
             // It would be moved to one side, and drawn once for all of a row's matches.
-            LogicalPlan::Join(join) if join.filter.as_ref().is_some_and(Expr::is_volatile) => {
-                Ok(Transformed::no(plan))
-            }
+            LogicalPlan::Join(_) if must_stay_above(&plan) => Ok(Transformed::no(plan)),
             LogicalPlan::Filter(filter) if must_stay_above(&filter.input) => Ok(Transformed::no(plan)),
             _ if filters_by_chance(&plan) => stable_conditions_first(plan).map(Transformed::yes),
             _ => with_constants_last(plan)?.transform_data(|plan| self.0.rewrite(plan, config)),
@@ -73,10 +71,11 @@ fn with_constants_last(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     }
 }
 
-/// Whether the plan gives a total, or draws its groups by chance.
+/// Whether the plan gives a total, or draws its groups or its matches by chance.
 fn must_stay_above(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::Filter(filter) => must_stay_above(&filter.input),
+        LogicalPlan::Join(join) => join.filter.as_ref().is_some_and(Expr::is_volatile),
         LogicalPlan::Aggregate(aggregate) => {
             matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)])
                 || aggregate.group_expr.iter().any(Expr::is_volatile)

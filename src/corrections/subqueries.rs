@@ -13,7 +13,10 @@ use super::shield::shield;
 
 pub(super) fn correct(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     match &node {
-        LogicalPlan::Subquery(subquery) => check_correlation(subquery, hides_correlation)?,
+        LogicalPlan::Subquery(subquery) => {
+            check_correlation(subquery, hides_correlation)?;
+            node.transform_down(drop_idle_order)
+        }
         LogicalPlan::Filter(filter) => {
             filter.predicate.apply(|part| {
                 if let Expr::Exists(Exists { subquery, .. })
@@ -24,11 +27,21 @@ pub(super) fn correct(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
                 }
                 Ok(TreeNodeRecursion::Continue)
             })?;
-            return node.map_expressions(|predicate| correct_condition(predicate, true));
+            node.map_expressions(|predicate| correct_condition(predicate, true))
         }
-        _ => {}
+        _ => Ok(Transformed::no(node)),
     }
-    Ok(Transformed::no(node))
+}
+
+/// A correlation cannot be lifted past a sort, and only one beneath a limit has an effect in a subquery.
+fn drop_idle_order(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    Ok(match node {
+        LogicalPlan::Limit(_) => Transformed::new(node, false, TreeNodeRecursion::Jump),
+        LogicalPlan::Sort(sort) if sort.fetch.is_none() && is_correlated(&sort.input) => {
+            Transformed::yes(Arc::unwrap_or_clone(sort.input))
+        }
+        other => Transformed::no(other),
+    })
 }
 
 /// A condition on the outer row is lifted to the top of its subquery, past any node at all.
@@ -85,6 +98,10 @@ fn correct_condition(condition: Expr, is_required: bool) -> Result<Transformed<E
         }
         _ => condition.transform_up(|part| match part {
             Expr::InSubquery(test) => three_valued(test).map(Transformed::yes),
+            Expr::SetComparison(test) => {
+                let subquery = with_own_name(&test.subquery)?;
+                Ok(Transformed::yes(Expr::SetComparison(SetComparison { subquery, ..test })))
+            }
             other => Ok(Transformed::no(other)),
         }),
     }
@@ -94,8 +111,16 @@ fn has_null_aware_join(test: &InSubquery) -> bool {
     matches!(*test.expr, Expr::Column(_)) && !is_correlated(&test.subquery.subquery)
 }
 
+/// A condition on the subquery's column is added to it, and would confuse that with an outer one of the same name.
+fn with_own_name(subquery: &Subquery) -> Result<Subquery> {
+    let rows = LogicalPlanBuilder::new_from_arc(Arc::clone(&subquery.subquery));
+    let item = Expr::from(rows.schema().qualified_field(0)).alias("bowyer_item");
+    Ok(subquery.with_plan(rows.project([item])?.build()?.into()))
+}
+
 /// Without a match, the result is NULL if either side of some comparison is.
 fn three_valued(InSubquery { expr: value, subquery, negated }: InSubquery) -> Result<Expr> {
+    let subquery = with_own_name(&subquery)?;
     let exists = |rows: LogicalPlanBuilder| -> Result<Expr> {
         let rows = Arc::new(rows.limit(0, Some(1))?.build()?);
         Ok(Expr::Exists(Exists::new(subquery.with_plan(rows), false)))

@@ -14,14 +14,17 @@ use datafusion::sql::sqlparser::ast::{
     VisitorMut, WindowSpec, WindowType, visit_expressions_mut,
 };
 
+use super::misparsed;
+
 type Flow<T = ()> = ControlFlow<DataFusionError, T>;
 
 pub(crate) fn check_syntax(ctx: &SessionContext, statement: &mut Statement) -> Result<()> {
+    let mut checker = Checker { ctx, has_unnest: false };
     let flow = match statement {
-        Statement::Statement(statement) => statement.visit(&mut Checker(ctx)),
+        Statement::Statement(statement) => statement.visit(&mut checker),
         Statement::Explain(explain) => return check_syntax(ctx, &mut explain.statement),
         Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
-            query.visit(&mut Checker(ctx))
+            query.visit(&mut checker)
         }
         _ => Continue(()),
     };
@@ -32,7 +35,10 @@ fn refuse(is_used: bool, what: &str) -> Flow {
     if is_used { Break(not_impl_datafusion_err!("{what}")) } else { Continue(()) }
 }
 
-struct Checker<'a>(&'a SessionContext);
+struct Checker<'a> {
+    ctx: &'a SessionContext,
+    has_unnest: bool,
+}
 
 impl VisitorMut for Checker<'_> {
     type Break = DataFusionError;
@@ -43,7 +49,7 @@ impl VisitorMut for Checker<'_> {
         refuse(query.format_clause.is_some(), "FORMAT is not supported: use COPY")?;
         check_set_operations(&query.body)?;
         let windows = query.body.as_select().map_or(&[][..], |select| &select.named_window);
-        Windows::new(self.0, windows)?.write_out(&mut query.order_by)
+        Windows::new(self, windows)?.write_out(&mut query.order_by)
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> Flow {
@@ -67,19 +73,28 @@ impl VisitorMut for Checker<'_> {
             select.flavor = SelectFlavor::Standard;
             select.projection = vec![SelectItem::Wildcard(Default::default())];
         }
-        let windows = Windows::new(self.0, &select.named_window)?;
+        let windows = Windows::new(self, &select.named_window)?;
         windows.write_out(&mut select.projection)?;
         windows.write_out(&mut select.qualify)
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        misparsed::keep_digits(expr);
         match expr {
             Expr::SimilarTo { .. } => {
                 refuse(true, "SIMILAR TO is not supported: use LIKE, or ~ with a regex")
             }
-            Expr::Function(call) => self.check_call(call),
+            Expr::Function(call) => {
+                self.has_unnest |= call.name.to_string().eq_ignore_ascii_case("unnest");
+                self.check_call(call)
+            }
             _ => Continue(()),
         }
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        misparsed::lift_conditions(expr);
+        Continue(())
     }
 }
 
@@ -95,7 +110,7 @@ impl Checker<'_> {
             || call.null_treatment.is_some()
             || !call.within_group.is_empty();
         refuse(
-            is_modified && self.0.udf(&name.to_string().to_lowercase()).is_ok(),
+            is_modified && self.ctx.udf(&name.to_string().to_lowercase()).is_ok(),
             &format!(
                 "{name} works on one row, and takes no OVER, FILTER, DISTINCT, ORDER BY or IGNORE NULLS"
             ),
@@ -118,12 +133,17 @@ fn check_set_operations(body: &SetExpr) -> Flow {
 struct Windows {
     normalizer: IdentNormalizer,
     by_name: HashMap<String, WindowSpec>,
+    follows_unnest: bool,
 }
 
 impl Windows {
-    fn new(ctx: &SessionContext, definitions: &[NamedWindowDefinition]) -> Flow<Self> {
+    fn new(&Checker { ctx, has_unnest }: &Checker, definitions: &[NamedWindowDefinition]) -> Flow<Self> {
         let folds_case = ctx.state_ref().read().config_options().sql_parser.enable_ident_normalization;
-        let mut windows = Self { normalizer: IdentNormalizer::new(folds_case), by_name: HashMap::new() };
+        let mut windows = Self {
+            normalizer: IdentNormalizer::new(folds_case),
+            by_name: HashMap::new(),
+            follows_unnest: has_unnest,
+        };
         for NamedWindowDefinition(name, definition) in definitions {
             let window = match definition {
                 NamedWindowExpr::NamedWindow(other) => windows.named(other)?,
@@ -166,7 +186,7 @@ impl Windows {
                     WindowType::WindowSpec(window) => self.complete(window)?,
                 };
                 // Left to choose, DataFusion ignores ties in a column that was a key before an `unnest`.
-                if !window.order_by.is_empty() {
+                if self.follows_unnest && !window.order_by.is_empty() {
                     window.window_frame.get_or_insert_default();
                 }
                 *over = WindowType::WindowSpec(window);

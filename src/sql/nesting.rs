@@ -31,7 +31,7 @@ impl Chain {
     }
 }
 
-/// What stands between one pair of brackets, from the tightest chain to the loosest.
+/// What stands between one pair of brackets, or `CASE` and `END`, from the tightest chain to the loosest.
 #[derive(Default)]
 struct Level {
     operators: Chain,
@@ -39,6 +39,7 @@ struct Level {
     tables: Chain,
     /// In `FROM` and `WITH`, a comma adds a table.
     lists_tables: bool,
+    is_case: bool,
 }
 
 impl Level {
@@ -61,7 +62,14 @@ impl Level {
         self.tables.links += DEPTH_OF_A_TABLE;
     }
 
-    fn add_keyword(&mut self, keyword: Keyword) {
+    /// Goes back to the level around this one.
+    fn close(&mut self, outer: &mut Vec<Self>) {
+        let depth = self.end() + 1;
+        *self = outer.pop().unwrap_or_default();
+        self.operators.add(depth);
+    }
+
+    fn add_keyword(&mut self, keyword: Keyword, previous: Keyword) {
         use Keyword::*;
         match keyword {
             AND | OR | XOR => {
@@ -71,8 +79,9 @@ impl Level {
             UNION | INTERSECT | EXCEPT | MINUS | JOIN | APPLY => self.add_table(),
             IS | IN | BETWEEN | LIKE | ILIKE | RLIKE | REGEXP | SIMILAR | AT | COLLATE | DIV | NOTNULL
             | OPERATOR | OVERLAPS | MEMBER => self.operators.links += 1,
-            WHEN | THEN | ELSE => self.end_condition(),
-            FROM | WITH => self.lists_tables = true,
+            WHEN | THEN | ELSE if self.is_case => self.end_expression(),
+            FROM if previous != DISTINCT => self.lists_tables = true,
+            WITH if !matches!(previous, TIME | TIMESTAMP) => self.lists_tables = true,
             SELECT | VALUES | BY | SET => self.lists_tables = false,
             _ => {}
         }
@@ -82,7 +91,7 @@ impl Level {
 /// Refuses the parser's script if a statement in it nests past the limit.
 pub(super) fn check_nesting(parser: &Parser) -> Result<()> {
     let (mut level, mut outer) = (Level::default(), Vec::<Level>::new());
-    let mut start = None;
+    let (mut start, mut previous) = (None, Keyword::NoKeyword);
     for token in (0..).map(|index| parser.token_at(index)) {
         match &token.token {
             Token::Whitespace(_) => continue,
@@ -102,15 +111,26 @@ pub(super) fn check_nesting(parser: &Parser) -> Result<()> {
             }
             Token::LParen | Token::LBracket | Token::LBrace => outer.push(std::mem::take(&mut level)),
             Token::RParen | Token::RBracket | Token::RBrace => {
-                let depth = level.end() + 1;
-                level = outer.pop().unwrap_or_default();
-                level.operators.add(depth);
+                // A column may be named `case`.
+                while level.is_case {
+                    level.close(&mut outer);
+                }
+                level.close(&mut outer);
                 level.operators.links += usize::from(token.token == Token::RBracket);
             }
             Token::Comma if level.lists_tables => level.add_table(),
             Token::Comma => level.end_expression(),
             Token::VerticalBarRightAngleBracket => level.add_table(),
-            Token::Word(word) => level.add_keyword(word.keyword),
+            Token::Word(word) => {
+                match word.keyword {
+                    Keyword::CASE => {
+                        outer.push(std::mem::replace(&mut level, Level { is_case: true, ..Level::default() }))
+                    }
+                    Keyword::END if level.is_case => level.close(&mut outer),
+                    keyword => level.add_keyword(keyword, previous),
+                }
+                previous = word.keyword;
+            }
             Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) | Token::Period => {}
             _ => level.operators.links += 1,
         }

@@ -31,6 +31,7 @@ impl Statement {
             .with_recursion_limit(options.recursion_limit.get())
             .build()?;
         check_nesting(&datafusion.parser)?;
+        check_numbers(&datafusion.parser)?;
 
         let mut statements = Vec::new();
         loop {
@@ -49,6 +50,21 @@ impl Statement {
             }
         }
     }
+}
+
+/// `1_000` and `1st_class` would each be read as 1, with the rest as its name.
+fn check_numbers(parser: &Parser) -> Result<()> {
+    let token = |index| &parser.token_at(index).token;
+    for index in (0..).take_while(|&index| *token(index) != Token::EOF) {
+        if let (Token::Number(number, _), Token::Word(rest)) = (token(index), token(index + 1))
+            && rest.quote_style.is_none()
+            && rest.keyword == Keyword::NoKeyword
+        {
+            let message = format!("{number}{rest} is not a number. If it is a name, put it in double quotes");
+            return Err(ParserError::ParserError(message).into());
+        }
+    }
+    Ok(())
 }
 
 /// The `m` of each `predict('m'` and its kin among the tokens that were parsed since `start`.

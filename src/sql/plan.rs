@@ -31,7 +31,7 @@ pub(super) async fn plan(
     }
     let plan = tables::plan(ctx, statement).await;
     store.expire();
-    let plan = plan?;
+    let plan = corrections::correct_statement(plan?)?;
     // Views and prepared statements follow their models.
     if matches!(plan, LogicalPlan::Ddl(DdlStatement::CreateView(_)) | LogicalPlan::Statement(_)) {
         return Ok(plan);

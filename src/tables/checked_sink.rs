@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, MapArray, RecordBatch, StringArray};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type, Schema, SchemaRef};
@@ -32,8 +32,8 @@ pub(super) struct Destination {
     pub keys: Vec<String>,
     /// Whether the files hold those columns too.
     pub keeps_keys: bool,
-    /// Whether it has chosen how a CSV file shows NULL.
-    pub has_null_value: bool,
+    /// How a CSV file shows NULL, if it has chosen that.
+    pub null_value: Option<String>,
 }
 
 /// `plan` with its sink checking the rows that pass.
@@ -85,7 +85,7 @@ impl Rules {
     }
 
     fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let Destination { keys, keeps_keys, has_null_value } = &self.destination;
+        let Destination { keys, keeps_keys, null_value } = &self.destination;
         let (mut fields, mut columns) = (batch.schema().fields().to_vec(), batch.columns().to_vec());
         let (mut blank_rows, mut width) = (BooleanBuffer::new_set(batch.num_rows()), 0);
         for (field, column) in fields.iter_mut().zip(&mut columns) {
@@ -96,15 +96,20 @@ impl Rules {
                     *field = Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8));
                     *column = folders;
                 }
-            } else if self.is_json && has_non_finite(column)? {
+            } else if self.is_json && any_part(column, has_null_in_map)? {
+                return exec_err!(
+                    "Cannot write \"{name}\" as JSON: a map's key would be lost with its NULL. Write Parquet"
+                );
+            } else if self.is_json && any_part(column, has_non_finite)? {
                 return exec_err!(
                     "Cannot write \"{name}\" as JSON, which has no NaN or infinity. Replace them, or write Parquet"
                 );
-            } else if self.is_csv && !has_null_value {
-                (blank_rows, width) = (&blank_rows & &blank_cells(name, column)?, width + 1);
+            } else if self.is_csv && null_value.as_deref() != Some("") {
+                (blank_rows, width) =
+                    (&blank_rows & &blank_cells(name, column, null_value.as_deref())?, width + 1);
             }
         }
-        if width > 1 && blank_rows.has_true() {
+        if width > 1 && null_value.is_none() && blank_rows.has_true() {
             return exec_err!(
                 "Cannot write a row of nothing but NULLs and spaces as CSV: it would be read as a blank line. \
                  Add a column, or show NULL with OPTIONS ('null_value' 'NULL')"
@@ -140,8 +145,8 @@ fn folder_names(name: &str, keys: &ArrayRef, is_kept_in_files: bool) -> Result<A
     Ok(Arc::new(StringArray::from_iter_values(keys.iter().map(|key| key.unwrap_or(NULL_STAND_IN)))))
 }
 
-/// The cells of a CSV column that show nothing. An empty string is refused.
-fn blank_cells(name: &str, column: &ArrayRef) -> Result<BooleanBuffer> {
+/// The cells of a CSV column that show nothing. Text that stands for NULL is refused.
+fn blank_cells(name: &str, column: &ArrayRef, null_value: Option<&str>) -> Result<BooleanBuffer> {
     let text = match column.data_type() {
         DataType::Dictionary(_, values) => values.is_string(),
         other => other.is_string(),
@@ -156,6 +161,10 @@ fn blank_cells(name: &str, column: &ArrayRef) -> Result<BooleanBuffer> {
             "Cannot write \"{name}\" as CSV: it holds an empty string, which would be read as NULL. \
              If that will do, add OPTIONS ('null_value' '')"
         );
+    } else if let Some(text) =
+        null_value.filter(|_| cells.as_string_view().iter().any(|cell| cell == null_value))
+    {
+        return exec_err!("Cannot write \"{name}\" as CSV: it holds '{text}'. Choose another null_value");
     }
     Ok(cells
         .as_string_view()
@@ -164,25 +173,33 @@ fn blank_cells(name: &str, column: &ArrayRef) -> Result<BooleanBuffer> {
         .collect())
 }
 
+/// Whether `test` holds for a column or for one nested in it.
+fn any_part(column: &ArrayRef, test: fn(&ArrayRef) -> Result<bool>) -> Result<bool> {
+    let parts = match column.data_type() {
+        DataType::Dictionary(_, values) if !values.is_string() => vec![cast(column, values)?],
+        DataType::Struct(_) => column.as_struct().columns().to_vec(),
+        DataType::Map(..) => vec![map_values(column.as_map())],
+        list if list.is_list() => vec![list_values(column)?],
+        _ => Vec::new(),
+    };
+    parts.iter().try_fold(test(column)?, |found, part| Ok(found || any_part(part, test)?))
+}
+
+fn map_values(map: &MapArray) -> ArrayRef {
+    let ends = map.value_offsets();
+    map.values().slice(ends[0] as usize, (ends[map.len()] - ends[0]) as usize)
+}
+
+fn has_null_in_map(column: &ArrayRef) -> Result<bool> {
+    Ok(column.as_map_opt().is_some_and(|map| map_values(map).logical_null_count() > 0))
+}
+
 fn has_non_finite(column: &ArrayRef) -> Result<bool> {
-    match column.data_type() {
-        DataType::Dictionary(_, values) if values.is_floating() => has_non_finite(&cast(column, values)?),
-        DataType::Struct(_) => column
-            .as_struct()
-            .columns()
-            .iter()
-            .try_fold(false, |found, field| Ok(found || has_non_finite(field)?)),
-        DataType::Map(..) => {
-            let (map, ends) = (column.as_map(), column.as_map().value_offsets());
-            has_non_finite(&map.values().slice(ends[0] as usize, (ends[map.len()] - ends[0]) as usize))
-        }
-        list if list.is_list() => has_non_finite(&list_values(column)?),
-        float if float.is_floating() => {
-            let floats = cast(column, &DataType::Float64)?;
-            Ok(floats.as_primitive::<Float64Type>().iter().flatten().any(|float| !float.is_finite()))
-        }
-        _ => Ok(false),
+    if !column.data_type().is_floating() {
+        return Ok(false);
     }
+    let floats = cast(column, &DataType::Float64)?;
+    Ok(floats.as_primitive::<Float64Type>().iter().flatten().any(|float| !float.is_finite()))
 }
 
 #[derive(Debug)]

@@ -34,12 +34,12 @@ impl HttpService for EmptyFolders<HttpClient> {
     async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let url = request.uri().to_string();
         if url.contains(UNNAMED_FOLDER) {
-            *request.uri_mut() = url.replace(UNNAMED_FOLDER, "").parse().map_err(unsendable)?;
+            *request.uri_mut() = url.replace(UNNAMED_FOLDER, "").parse().map_err(final_error)?;
             // The signature covers the URL.
             if let (Some(_), Some(source)) =
                 (request.headers_mut().remove("authorization"), self.credentials.get())
             {
-                let credential = source.get_credential().await.map_err(unsendable)?;
+                let credential = source.get_credential().await.map_err(final_error)?;
                 AwsAuthorizer::new(&credential, "s3", &self.region).authorize(&mut request, None);
             }
         }
@@ -49,7 +49,7 @@ impl HttpService for EmptyFolders<HttpClient> {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
-        let listing = String::from_utf8_lossy(&body.bytes().await?).into_owned();
+        let listing = String::from_utf8_lossy(&body.bytes().await.map_err(final_error)?).into_owned();
         Ok(HttpResponse::from_parts(head, name_all(&name_all(&listing, "<Key>"), "<Prefix>").into()))
     }
 }
@@ -63,6 +63,7 @@ fn name_all(xml: &str, tag: &str) -> String {
     Vec::from_iter(pieces).join(tag)
 }
 
-fn unsendable(cause: impl std::error::Error + Send + Sync + 'static) -> HttpError {
+/// One that is not retried.
+fn final_error(cause: impl std::error::Error + Send + Sync + 'static) -> HttpError {
     HttpError::new(HttpErrorKind::Unknown, cause)
 }

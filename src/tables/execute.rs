@@ -125,7 +125,7 @@ async fn destination(ctx: &SessionContext, write: &LogicalPlan) -> Result<Option
             Some(Destination {
                 keys: copy.partition_by.clone(),
                 keeps_keys: keeps.map_or(keeps_keys, |keeps| keeps.trim() == "true"),
-                has_null_value: copy.options.contains_key("format.null_value"),
+                null_value: copy.options.get("format.null_value").cloned(),
             })
         }
         LogicalPlan::Dml(insert) if let Ok(table) = source_as_provider(&insert.target) => {

@@ -211,7 +211,9 @@ impl Inspector {
             (Some(survey), _) => survey.layout(options, table),
             // The other readers find columns by name.
             (_, Format::Arrow | Format::Libsvm) => {
-                let schema = Arc::clone(inspection.stored.as_ref().unwrap_or(&inspection.schema));
+                // The table has none of the file's metadata, such as pandas', and its scan must match it.
+                let fields = inspection.stored.as_ref().unwrap_or(&inspection.schema).fields();
+                let schema = Arc::new(Schema::new(fields.clone()));
                 let columns = by_name(table, |name| schema.column_with_name(name).map(|_| ident(name)))?;
                 Ok(Layout { options, schema, columns: Some(columns), filter: None })
             }

@@ -1,5 +1,6 @@
 //! Table formats whose log says which files count. Read as a plain folder, such a table has its deleted rows.
 
+use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::common::plan_err;
@@ -57,8 +58,13 @@ pub(crate) async fn check_stock_tables(runtime: &RuntimeEnv, plan: &LogicalPlan)
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
-    for url in urls {
-        check_outside(&runtime.object_store(&url)?, &Location::from(&url), url.as_str()).await?;
+    let mut searched = HashSet::new();
+    for url in &urls {
+        let store = runtime.object_store(url)?;
+        // In a bucket, the files of one folder share their answer.
+        if is_local(&store) || searched.insert(url.as_str().rsplit_once('/').map(|(folder, _)| folder)) {
+            check_outside(&store, &Location::from(url), url.as_str()).await?;
+        }
     }
     Ok(())
 }
@@ -78,15 +84,19 @@ pub(super) async fn check_outside(
         paths.extend(real.filter(|real| !location.path.prefix_matches(real)));
     }
     let folders = paths.iter().flat_map(|path| {
-        (0..=path.parts().count()).map(move |depth| Path::from_iter(path.parts().take(depth)))
+        let depth = path.parts().count() + usize::from(location.is_folder || is_local);
+        (0..depth).map(move |depth| Path::from_iter(path.parts().take(depth)))
     });
-    let logs = folders.flat_map(|folder| LAKES.each_ref().map(|lake| folder.clone().join(lake.log)));
-    let logs =
-        Vec::from_iter(logs.filter(|log| !is_local || std::path::Path::new("/").join(log.as_ref()).is_dir()));
-    let searches = logs.into_iter().map(|log| async move {
-        // Keys that reach only one prefix may not list the folders above it.
-        let entries = store.list(Some(&log)).take(ENTRIES_TO_SEARCH).try_collect::<Vec<_>>().await;
-        entries.unwrap_or_default()
+    let searches = folders.map(|folder| async move {
+        let mut entries = Vec::new();
+        for log in LAKES.each_ref().map(|lake| folder.clone().join(lake.log)) {
+            if !is_local || std::path::Path::new("/").join(log.as_ref()).is_dir() {
+                // Keys that reach only one prefix may not list the folders above it.
+                let found = store.list(Some(&log)).take(ENTRIES_TO_SEARCH).try_collect::<Vec<_>>().await;
+                entries.extend(found.unwrap_or_default());
+            }
+        }
+        entries
     });
     let tables = among(future::join_all(Vec::from_iter(searches)).await.iter().flatten());
     tables.first().map_or(Ok(()), |table| table.refuse(location, text))

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use datafusion::common::plan_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use futures::{TryFutureExt, TryStreamExt, try_join};
+use futures::TryStreamExt;
 use glob::Pattern;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use tokio::sync::OnceCell;
 use walkdir::WalkDir;
 
 use super::held_writes::UNFINISHED_PREFIX;
@@ -27,6 +28,8 @@ pub(super) struct Source {
     pub base: Location,
     /// The rest, one pattern for each level.
     glob: Vec<Pattern>,
+    /// Set once the folders above have been searched, which takes a bucket several requests.
+    is_outside_lakes: OnceCell<()>,
 }
 
 /// One file of a [`Source`].
@@ -50,7 +53,12 @@ impl Source {
     pub fn parse(text: &str) -> Result<Self> {
         let wildcard = text.find(['*', '?', '[']).filter(|_| !std::path::Path::new(text).exists());
         let Some(wildcard) = wildcard else {
-            return Ok(Self { text: text.into(), base: Location::parse_existing(text)?, glob: Vec::new() });
+            return Ok(Self {
+                text: text.into(),
+                base: Location::parse_existing(text)?,
+                glob: Vec::new(),
+                is_outside_lakes: OnceCell::new(),
+            });
         };
         let (base, glob) =
             text.split_at(text[..wildcard].rfind(std::path::is_separator).map_or(0, |i| i + 1));
@@ -63,6 +71,7 @@ impl Source {
             text: text.into(),
             base: Location::parse_existing(if base.is_empty() { "./" } else { base })?,
             glob,
+            is_outside_lakes: OnceCell::new(),
         })
     }
 
@@ -73,9 +82,11 @@ impl Source {
     /// The files in order of their paths, without hidden and empty ones.
     pub async fn list(&self, runtime: &RuntimeEnv) -> Result<Vec<File>> {
         let store = self.base.store(runtime)?;
-        let objects = self.objects(&store).map_err(|error| access_error(&self.text, error));
-        let (Listing { objects, links }, ()) =
-            try_join!(objects, lakes::check_outside(&store, &self.base, &self.text))?;
+        let Listing { objects, links } =
+            self.objects(&store).await.map_err(|error| access_error(&self.text, error))?;
+        self.is_outside_lakes
+            .get_or_try_init(|| lakes::check_outside(&store, &self.base, &self.text))
+            .await?;
         let mut lakes = lakes::among(&objects);
         let mut files: Vec<File> = objects.into_iter().filter_map(|meta| self.file(meta)).collect();
         lakes.retain(|table| files.iter().any(|file| table.holds(&file.meta.location)));

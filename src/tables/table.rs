@@ -76,7 +76,7 @@ impl FileTable {
     pub fn destination(&self) -> Destination {
         Destination {
             keys: self.schema.table_partition_cols().iter().map(|column| column.name().clone()).collect(),
-            has_null_value: self.inspector.options.contains_key("format.null_value"),
+            null_value: self.inspector.options.get("format.null_value").cloned(),
             ..Destination::default()
         }
     }

@@ -240,6 +240,8 @@ async fn unnest_repeats_a_key() {
     sessions.corrects(&format!("SELECT DISTINCT g FROM {rows}"), &["1"]).await;
     sessions.corrects(&format!("SELECT count(*) FROM {rows} GROUP BY g, item"), &["1", "1"]).await;
     sessions.corrects(&format!("SELECT count(*) OVER (ORDER BY g) FROM {rows}"), &["2", "2"]).await;
+    sessions.set_up(&format!("CREATE VIEW items AS SELECT * FROM {rows}")).await;
+    sessions.corrects("SELECT count(*) OVER (ORDER BY g) FROM items", &["2", "2"]).await;
 }
 
 #[tokio::test]
@@ -299,6 +301,9 @@ async fn small_integers_do_not_wrap_around() {
     let sessions = Sessions::new().await;
     sessions.refuses("SELECT a + a FROM (SELECT (i + 100)::TINYINT AS a FROM t)", "202").await;
     sessions.refuses("SELECT i * 2000000000::INT FROM t", "4000000000").await;
+    sessions.refuses("SELECT a * a * a FROM (VALUES (4194304::INT)) AS v (a)", "17592186044416").await;
+    sessions.refuses("SELECT -a FROM (VALUES ((-128)::TINYINT), (1::TINYINT)) AS v (a)", "128").await;
+    assert_eq!(sessions.bowyer.rows("SELECT (i::BIGINT > g)::INT * g FROM t WHERE i = 5").await, ["3"]);
     assert_eq!(
         sessions.bowyer.rows("SELECT i * g - g, arrow_typeof(i * g) FROM t WHERE i = 5").await,
         ["12|Int32"]
@@ -311,6 +316,7 @@ async fn a_groups_extremes_do_not_depend_on_the_order_of_its_rows() {
     let rows = "(VALUES (1, '1'), (1, 'NaN'), (2, 'NaN'), (2, '1'), (3, 'inf')) AS v (g, x)";
     let query = format!("SELECT min(x::DOUBLE), max(x::REAL) FROM {rows} GROUP BY g");
     sessions.corrects(&query, &["1.0|NaN", "1.0|NaN", "inf|inf"]).await;
+    sessions.corrects("SELECT min(i::DOUBLE ORDER BY s) FROM t GROUP BY g", &["1.0", "4.0", "5.0"]).await;
 }
 
 #[tokio::test]
@@ -357,6 +363,115 @@ async fn a_sliding_window_gives_the_aggregate_of_its_rows() {
             "{name}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_filter_finds_its_column_among_namesakes() {
+    let sessions = Sessions::new().await;
+    for (name, x, count) in [("a", "value", 1000), ("b", "-value", 2000), ("c", "-value - 100", 9)] {
+        let rows = format!("SELECT value AS id, {x} AS x FROM range({count})");
+        sessions
+            .set_up(&format!("COPY ({rows}) TO '$dir/{name}.parquet' OPTIONS ('max_row_group_size' '10')"))
+            .await;
+    }
+    let joined = "'$dir/a.parquet' AS a JOIN '$dir/b.parquet' AS b ON a.id = b.id JOIN '$dir/c.parquet' AS c";
+    sessions.corrects(&format!("SELECT sum(a.x) FROM {joined} ON c.x = b.x"), &["936"]).await;
+}
+
+#[tokio::test]
+async fn a_range_holds_all_rows_whose_key_is_null() {
+    let sessions = Sessions::new().await;
+    sessions.set_up("SET datafusion.execution.batch_size = 2").await;
+    let count = "count(*) OVER (ORDER BY nullif(value * 0, 0) RANGE BETWEEN 3 PRECEDING AND 1 PRECEDING)";
+    sessions.corrects(&format!("SELECT DISTINCT {count} FROM range(9)"), &["9"]).await;
+}
+
+#[tokio::test]
+async fn any_and_all_tell_the_inner_column_from_the_outer() {
+    let sessions = Sessions::new().await;
+    sessions.corrects("SELECT i FROM t WHERE g >= ALL (SELECT g FROM t)", &["5"]).await;
+    sessions.corrects("SELECT i FROM t WHERE i > ANY (SELECT i FROM t)", &["2", "4", "5"]).await;
+    for (condition, expected) in [
+        ("i >= ALL (SELECT o.i FROM t AS o WHERE o.g = t.g)", &["2", "5"][..]),
+        ("i + 0 NOT IN (SELECT max(j) FROM u)", &["1", "2", "5"]),
+        ("g = (SELECT max(h) FROM (SELECT h FROM u WHERE j = i ORDER BY h))", &["1", "4"]),
+    ] {
+        assert_eq!(sessions.bowyer.rows(&format!("SELECT i FROM t WHERE {condition}")).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_change_reaches_only_the_rows_that_it_names() {
+    for condition in ["false", "i = 1 AND i = 2", "i = NULL"] {
+        let sessions = Sessions::new().await;
+        sessions.corrects(&format!("UPDATE t SET g = 0 WHERE {condition}"), &["0"]).await;
+        sessions.corrects(&format!("DELETE FROM t WHERE {condition}"), &["0"]).await;
+        assert_eq!(sessions.bowyer.rows("DELETE FROM t WHERE i > 2").await, ["2"]);
+        assert_eq!(sessions.bowyer.rows("SELECT g FROM t").await, ["1", "1", "2"]);
+    }
+    let sessions = Sessions::new().await;
+    sessions.refuses("UPDATE t SET g = 0 WHERE i IN (SELECT j FROM u)", "subquery").await;
+    sessions.refuses("DELETE FROM t LIMIT 1", "LIMIT").await;
+    assert_eq!(sessions.bowyer.rows("SELECT count(*), sum(g) FROM t").await, ["5|9"]);
+}
+
+#[tokio::test]
+async fn spans_and_days_compare_by_their_meaning() {
+    let sessions = Sessions::new().await;
+    let count = |condition| format!("SELECT count(*) FROM t WHERE {condition}");
+    let hours = "to_timestamp(i * 36000) - to_timestamp(0)";
+    sessions.corrects(&count(format!("{hours} > INTERVAL '1 day'")), &["2"]).await;
+    sessions
+        .corrects(&count(format!("{hours} BETWEEN INTERVAL '1 day' AND INTERVAL '1 month'")), &["2"])
+        .await;
+    sessions
+        .corrects(&count("to_timestamp(0) - to_timestamp(i * 36000) < INTERVAL '-1 day'".into()), &["2"])
+        .await;
+    let night = "TIMESTAMP '2024-01-02 00:30:00' AT TIME ZONE 'Europe/Paris'";
+    sessions.corrects(&format!("SELECT {night} >= DATE '2024-01-02'"), &["true"]).await;
+    sessions.refuses("SELECT DATE '2024-01-01' + INTERVAL '36 hours'", "part of a day").await;
+    sessions
+        .refuses(
+            "SELECT date_bin(INTERVAL '1 day', to_timestamp_seconds(i * 9e9::BIGINT)) FROM t",
+            "Timestamp(ns",
+        )
+        .await;
+}
+
+#[tokio::test]
+async fn expressions_are_read_as_they_are_written() {
+    let sessions = Sessions::new().await;
+    sessions.corrects("SELECT i FROM t WHERE (i > 1) IS DISTINCT FROM (g > 1) AND i > 2", &[]).await;
+    sessions
+        .corrects(
+            "SELECT i FROM t WHERE g = 1 AND NOT i IS DISTINCT FROM 1 AND s = 'a' OR i = 5",
+            &["1", "5"],
+        )
+        .await;
+    sessions.corrects("SELECT 12345678901234567890123 = 12345678901234567890124", &["false"]).await;
+    sessions.corrects("SELECT -9223372036854775809", &["-9223372036854775809"]).await;
+    sessions.refuses("SELECT 5 * 1_000", "1_000 is not a number").await;
+}
+
+#[tokio::test]
+async fn a_random_query_is_not_drawn_twice() {
+    let sessions = Sessions::new().await;
+    let split = "WITH s AS (SELECT random() < 0.8 AS trains FROM t)";
+    sessions
+        .refuses(
+            &format!("{split} SELECT * FROM s WHERE trains UNION ALL SELECT * FROM s WHERE NOT trains"),
+            "s is random",
+        )
+        .await;
+    assert_eq!(sessions.bowyer.rows(&format!("{split} SELECT count(*) FROM s")).await, ["5"]);
+    assert_eq!(sessions.bowyer.rows("WITH s AS (FROM t) SELECT count(*) FROM s, s AS again").await, ["25"]);
+}
+
+#[tokio::test]
+async fn a_key_that_nothing_enforces_is_not_relied_on() {
+    let sessions = Sessions::new().await;
+    sessions.set_up("CREATE TABLE keyed (a INT PRIMARY KEY) AS VALUES (1), (1)").await;
+    sessions.corrects("SELECT DISTINCT a FROM keyed", &["1"]).await;
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bowyer::arrow::array::*;
 use bowyer::arrow::buffer::OffsetBuffer;
 use bowyer::arrow::datatypes::{DataType, Field, Float64Type, Schema};
+use bowyer::arrow::ipc::writer::FileWriter;
 use bowyer::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use bowyer::parquet::arrow::{ArrowWriter, add_encoded_arrow_schema_to_metadata};
 use bowyer::parquet::data_type::{Int96, Int96Type};
@@ -172,7 +173,8 @@ async fn a_data_frames_index_is_no_feature() {
     scratch
         .rows("COPY (SELECT x, label, x AS __index_level_0__ FROM '$dir/a.csv') TO '$dir/c.parquet'")
         .await;
-    for file in ["a.csv", "b.csv", "c.parquet"] {
+    scratch.write("d.csv", ",,x,label\n5,7,1,0.5\n9,8,2,1.5\n");
+    for file in ["a.csv", "b.csv", "c.parquet", "d.csv"] {
         scratch
             .rows(&format!("CREATE OR REPLACE MODEL m OPTIONS (n_estimators = 1) AS FROM '$dir/{file}'"))
             .await;
@@ -181,4 +183,18 @@ async fn a_data_frames_index_is_no_feature() {
             "x"
         );
     }
+}
+
+#[tokio::test]
+async fn an_arrow_file_may_have_metadata() {
+    let scratch = Scratch::new();
+    let schema = Schema::new(vec![Field::new("x", DataType::Int64, true)])
+        .with_metadata([("pandas".into(), "{}".into())].into());
+    let mut writer = FileWriter::try_new(Vec::new(), &schema).unwrap();
+    writer
+        .write(&RecordBatch::try_new(schema.into(), vec![Arc::new(Int64Array::from(vec![1, 2]))]).unwrap())
+        .unwrap();
+    scratch.write("a.feather", writer.into_inner().unwrap());
+    scratch.rows("CREATE TABLE t AS FROM '$dir/a.feather'").await;
+    assert_eq!(scratch.rows("SELECT sum(x) FROM '$dir/a.feather'").await, ["3"]);
 }

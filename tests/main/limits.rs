@@ -64,6 +64,15 @@ async fn a_statement_past_the_limit_on_nesting_is_refused() {
         let message = scratch.try_rows(&statement).await.unwrap_err().to_string();
         assert!(message.contains("the limit is 500"), "{message}");
     }
+    let flat =
+        |item: &str, glue| Vec::from_iter((0..600).map(|n| item.replace('#', &n.to_string()))).join(glue);
+    for statement in [
+        format!("CREATE TABLE wide ({})", flat("c# TIMESTAMP WITH TIME ZONE", ", ")),
+        format!("SELECT {}", flat("1 IS DISTINCT FROM #", ", ")),
+        format!("SELECT CASE {} END FROM range(1)", flat("WHEN value BETWEEN # AND 999 THEN #", " ")),
+    ] {
+        assert_eq!(scratch.try_rows(&statement).await.err().map(|error| error.to_string()), None);
+    }
     let wide = vec!["-1"; 5000].join(", ");
     assert_eq!(
         scratch.rows(&format!("SELECT value FROM range(-1, 2) WHERE value IN ({wide})")).await,

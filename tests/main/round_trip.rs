@@ -135,6 +135,9 @@ async fn what_a_format_cannot_hold_is_refused_by_name() {
     for (columns, target, cause) in [
         ("'NaN'::DOUBLE AS x", "a.json'", "\"x\" as JSON"),
         ("'' AS x", "a.csv'", "empty string"),
+        ("'' AS x", "a.csv' OPTIONS ('null_value' 'NULL')", "empty string"),
+        ("'NULL' AS x", "a.csv' OPTIONS ('null_value' 'NULL')", "holds 'NULL'"),
+        ("map(['a'], [NULL::INT]) AS x", "a.json'", "a map's key"),
         ("NULL::INT AS x, NULL::INT AS y", "a.csv'", "blank line"),
         ("'ab'::BYTEA AS x", "a.csv'", "bytes"),
         ("'' AS x, 1 AS y", "a/' STORED AS CSV PARTITIONED BY (x)", "partition by \"x\""),

@@ -10,8 +10,6 @@ use super::request::Request;
 
 /// On a tie the last wins: commas that are as regular as semicolons are decimal commas.
 const DELIMITERS: [u8; 4] = [b',', b'|', b';', b'\t'];
-/// Data frames write their index first, without a name. This is its name in Parquet, which training knows.
-const ROW_LABELS: &str = "__index_level_0__";
 const SAMPLED_ROWS: usize = 200;
 
 #[derive(Debug)]
@@ -100,10 +98,12 @@ pub(super) fn column_names(header: &StringRecord, declared: Option<&Schema>) -> 
 fn distinct_names(header: &StringRecord) -> Vec<String> {
     let given: HashSet<&str> = header.iter().map(|name| name.trim_matches(PADDING)).collect();
     let mut taken = HashSet::new();
+    let first_named = header.iter().position(|name| !name.is_empty());
     let names = header.iter().enumerate().map(|(i, name)| {
         let own = name.trim_matches(PADDING);
         let stem = match own {
-            "" if i == 0 && header.iter().any(|name| !name.is_empty()) => ROW_LABELS.to_owned(),
+            // Data frames write their index first, without names. These are its names in Parquet, which training knows.
+            "" if first_named.is_some_and(|first| i < first) => format!("__index_level_{i}__"),
             "" => format!("column_{}", i + 1),
             _ => own.to_owned(),
         };
