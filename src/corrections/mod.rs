@@ -50,6 +50,8 @@ pub(crate) fn install(state: SessionState) -> SessionState {
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     // It loses track of a key that is NaN, and panics.
     options.optimizer.enable_topk_aggregation = false;
+    // The two planners disagree on whether `IS TRUE` can be NULL, and the check ends in an internal error.
+    options.execution.skip_physical_aggregate_schema_check = true;
     options.sql_parser.enable_subquery_sort_elimination = false;
 
     // Workers find these by name.

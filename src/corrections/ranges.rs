@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::logical_expr::WindowFrameUnits;
+use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
@@ -19,7 +19,10 @@ pub(super) fn await_peers(plan: Plan) -> Result<Plan> {
         };
         let mut frames = window.window_expr().iter().map(|call| call.get_window_frame());
         if window.input_order_mode != InputOrderMode::Sorted
-            || !frames.any(|frame| frame.units == WindowFrameUnits::Range && frame.is_causal())
+            || !frames.any(|frame| {
+                frame.units == WindowFrameUnits::Range
+                    && matches!(frame.end_bound, WindowFrameBound::Preceding(_))
+            })
         {
             return Ok(Transformed::no(node));
         }

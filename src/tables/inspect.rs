@@ -200,6 +200,12 @@ impl Inspector {
                 file.name
             );
         }
+        if let Some(name) = self.declared.as_ref().and_then(|declared| columns.truncated(declared)) {
+            return plan_err!(
+                "Cannot read '{}': \"{name}\" is declared to hold integers, but has fractions",
+                file.name
+            );
+        }
         Ok(Inspection { long_integers: columns.long_integers(), ..Inspection::of(columns.schema().into()) })
     }
 

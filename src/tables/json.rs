@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::BufRead;
 
-use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use datafusion::common::plan_datafusion_err;
 use datafusion::error::Result;
 use serde::de::Error as _;
@@ -58,6 +58,11 @@ impl Columns {
         long.map(|(name, _)| name.clone()).collect()
     }
 
+    /// A column with a fraction where `declared` has an integer. Arrow's reader would cut it off.
+    pub fn truncated<'a>(&self, declared: &'a Schema) -> Option<&'a str> {
+        self.0.truncated(declared.fields())
+    }
+
     /// A column whose long integers would be read as floats.
     pub fn rounded(&self) -> Option<&str> {
         let is_rounded = |numbers: &Numbers| numbers.has_long && numbers.has_float;
@@ -80,6 +85,7 @@ enum Shape {
 #[derive(Default)]
 struct Numbers {
     has_float: bool,
+    has_fraction: bool,
     exceeds_64_bits: bool,
     /// An integer that a float would round.
     has_long: bool,
@@ -101,6 +107,13 @@ impl Object {
             shape.add(value.get(), depth + 1)?;
         }
         Ok(())
+    }
+
+    fn truncated<'a>(&self, declared: &'a Fields) -> Option<&'a str> {
+        let is_cut = |field: &&FieldRef| {
+            self.keys.get(field.name()).is_some_and(|shape| shape.is_cut_by(field.data_type()))
+        };
+        declared.iter().find(is_cut).map(|field| field.name().as_str())
     }
 
     fn fields(&self) -> Fields {
@@ -153,6 +166,15 @@ impl Shape {
         }
     }
 
+    fn is_cut_by(&self, declared: &DataType) -> bool {
+        match (self, declared) {
+            (Self::Number(numbers), _) => numbers.has_fraction && declared.is_integer(),
+            (Self::List(items), DataType::List(item)) => items.is_cut_by(item.data_type()),
+            (Self::Object(object), DataType::Struct(fields)) => object.truncated(fields).is_some(),
+            _ => false,
+        }
+    }
+
     fn has_numbers(&self, test: fn(&Numbers) -> bool) -> bool {
         match self {
             Self::Number(numbers) => test(numbers),
@@ -171,6 +193,8 @@ impl Numbers {
         if is_integer {
             self.exceeds_64_bits |= number.parse::<i64>().is_err();
             self.has_long = self.has_long || is_too_long_for_a_float(digits);
+        } else if !self.has_fraction {
+            self.has_fraction = number.parse().is_ok_and(|float: f64| float.fract() != 0.0);
         }
     }
 }

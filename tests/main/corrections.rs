@@ -153,6 +153,10 @@ async fn a_random_filter_samples_the_rows_that_it_is_written_on() {
     }
     let halves = "SELECT random() < 0.5 AS is_drawn FROM range(1000) GROUP BY 1";
     sessions.corrects(&format!("SELECT * FROM ({halves}) WHERE is_drawn"), &["true"]).await;
+    let matches = "range(200) AS a LEFT JOIN range(200) AS b ON a.value % 2 = b.value % 2 AND random() < 0.5";
+    sessions
+        .corrects(&format!("SELECT count(DISTINCT b.value) FROM {matches} WHERE a.value >= 0"), &["200"])
+        .await;
     let pairs = "SELECT count(*) AS size FROM t, range(1000) WHERE random() < 0.5 GROUP BY i";
     sessions
         .corrects(&format!("SELECT count(DISTINCT size) > 1 AND max(size) < 700 FROM ({pairs})"), &["true"])
@@ -291,6 +295,7 @@ async fn both_zeros_are_one_value() {
     let sessions = Sessions::new().await;
     sessions.set_up("CREATE TABLE z AS SELECT i, (i - 3) * 0.0 AS zero FROM t WHERE i > 0").await;
     sessions.corrects("SELECT count(*) FROM z WHERE zero IN (0.0, 1.0, 2.0, 3.0)", &["4"]).await;
+    sessions.corrects("SELECT count(*) FROM z WHERE zero IN (-0.0, 1.0, 2.0, 3.0)", &["4"]).await;
     sessions.corrects("SELECT count(nullif(zero, 0)) FROM z", &["0"]).await;
     let ranks = "SELECT i, row_number() OVER (PARTITION BY zero ORDER BY i DESC) FROM z";
     sessions.corrects(ranks, &["1|4", "2|3", "4|2", "5|1"]).await;
@@ -451,6 +456,12 @@ async fn expressions_are_read_as_they_are_written() {
     sessions.corrects("SELECT 12345678901234567890123 = 12345678901234567890124", &["false"]).await;
     sessions.corrects("SELECT -9223372036854775809", &["-9223372036854775809"]).await;
     sessions.refuses("SELECT 5 * 1_000", "1_000 is not a number").await;
+}
+
+#[tokio::test]
+async fn a_truth_test_can_be_a_key() {
+    let sessions = Sessions::new().await;
+    sessions.corrects("SELECT DISTINCT (i > 2) IS NOT TRUE FROM t", &["false", "true"]).await;
 }
 
 #[tokio::test]

@@ -198,3 +198,15 @@ async fn an_arrow_file_may_have_metadata() {
     scratch.rows("CREATE TABLE t AS FROM '$dir/a.feather'").await;
     assert_eq!(scratch.rows("SELECT sum(x) FROM '$dir/a.feather'").await, ["3"]);
 }
+
+#[tokio::test]
+async fn a_declared_integer_loses_no_fraction() {
+    let scratch = Scratch::new();
+    scratch.write("d/a.json", r#"{"a":2.0,"b":[3]}"#);
+    scratch.rows("CREATE EXTERNAL TABLE t (a INT, b INT[]) STORED AS JSON LOCATION '$dir/d/'").await;
+    assert_eq!(scratch.rows("FROM t").await, ["2|[3]"]);
+    for (row, column) in [(r#"{"a":1.7}"#, "\"a\""), (r#"{"b":[1,0.5]}"#, "\"b\"")] {
+        scratch.write("d/b.json", row);
+        scratch.fails("FROM t", &["b.json", column, "fractions"]).await;
+    }
+}

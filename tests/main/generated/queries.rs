@@ -423,6 +423,12 @@ impl Writer<'_> {
         if self.dice.one_in(3) {
             on += &self.fill(" AND {b}", kind, &scope, 1);
         }
+        // With nothing between two joins to rename them, columns of one name meet.
+        if self.dice.one_in(3) {
+            let (third, own) = self.source(0);
+            on += &format!(" JOIN {third} ON {} = {}", self.leaf(&scope, Integer), self.leaf(&own, Integer));
+            scope.extend(own);
+        }
         let side = self.dice.pick(&["INNER", "LEFT", "RIGHT", "FULL"]);
         let rest = format!("FROM {left} {side} JOIN {right} ON {on}{}", self.optional_where(&scope));
         let items = self.some(&scope, 5, 1);
