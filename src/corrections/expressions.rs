@@ -27,7 +27,11 @@ pub(super) fn correct(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>>
         }
         _ => false,
     };
-    let has_groups = matches!(&node, LogicalPlan::Aggregate(aggregate) if !aggregate.group_expr.is_empty());
+    // The optimizer computes a distinct aggregate, and those beside it, in groups.
+    let is_distinct =
+        |call: &Expr| matches!(call.clone().unalias(), Expr::AggregateFunction(call) if call.params.distinct);
+    let has_groups = matches!(&node, LogicalPlan::Aggregate(aggregate)
+        if !aggregate.group_expr.is_empty() || aggregate.aggr_expr.iter().any(is_distinct));
     let names = NamePreserver::new(&node);
     let correct_column = |expr: Expr| {
         if matches!(expr, Expr::Column(_)) {

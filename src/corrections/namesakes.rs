@@ -9,7 +9,10 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::limit::LocalLimitExec;
 
 use super::Plan;
@@ -43,13 +46,29 @@ impl PhysicalOptimizerRule for Fenced {
 
 fn fence(plan: Plan) -> Result<Plan> {
     plan.transform_up(|node| {
-        let (schema, mut names) = (node.schema(), HashSet::new());
-        Ok(match schema.fields().iter().all(|field| names.insert(field.name())) {
-            true => Transformed::no(node),
-            false => Transformed::yes(Arc::new(LocalLimitExec::new(node, ALL_ROWS)) as Plan),
+        Ok(match has_namesakes(&node) {
+            true => Transformed::yes(Arc::new(LocalLimitExec::new(node, ALL_ROWS)) as Plan),
+            false => Transformed::no(node),
         })
     })
     .data()
+}
+
+fn has_namesakes(node: &Plan) -> bool {
+    let (schema, mut names) = (node.schema(), HashSet::new());
+    // A semi join passes a filter on its key to the other side too.
+    let is_mistaken = |key: &PhysicalExprRef, partner: &PhysicalExprRef, other_side: &Plan| {
+        let name =
+            |key: &PhysicalExprRef| key.downcast_ref::<Column>().map(|column| column.name().to_owned());
+        name(key).is_some_and(|own| other_side.schema().index_of(&own).is_ok() && name(partner) != Some(own))
+    };
+    !schema.fields().iter().all(|field| names.insert(field.name()))
+        || node.downcast_ref::<HashJoinExec>().is_some_and(|join| {
+            let mut keys = join.on().iter();
+            keys.any(|(left, right)| {
+                is_mistaken(left, right, join.right()) || is_mistaken(right, left, join.left())
+            })
+        })
 }
 
 fn unfence(plan: Plan) -> Result<Plan> {

@@ -43,12 +43,17 @@ impl UrlTableFactory for LocationTables {
         let state = (self.state)();
         let sources = vec![Source::parse(name)?];
         let files = list(&state, &sources, false).await?;
+        let format = Format::of_files(name, &files)?;
         let inspector = Inspector {
-            format: Format::of_files(name, &files)?,
+            format,
             options: Options::new(),
             location: name.into(),
             declared: None,
-            known: Arc::clone(&self.known),
+            // A text file takes a full read, so the session remembers it. A footer is kept for this statement.
+            known: match format {
+                Format::Csv | Format::Json | Format::Libsvm => Arc::clone(&self.known),
+                Format::Parquet | Format::Arrow => Arc::default(),
+            },
         };
         Ok(Some(Arc::new(FileTable::new(&state, sources, files, inspector, None, None).await?)))
     }

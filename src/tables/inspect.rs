@@ -71,7 +71,7 @@ pub(super) struct Layout {
     pub filter: Option<Expr>,
 }
 
-/// Inspections of text files by name. Most took a full read, so it is kept until its file changes.
+/// Inspections by file name, each kept until its file changes.
 pub(super) type Inspections = Mutex<HashMap<String, (ObjectMeta, Arc<Inspection>)>>;
 
 /// Reads the files of one table.
@@ -116,7 +116,7 @@ impl Inspector {
             error.context(format!("Cannot read '{}' as {}", file.name, self.format.name()))
         };
         let options = self.options_for(file);
-        let inspection = Arc::new(match self.format {
+        let mut inspection = match self.format {
             Format::Csv => {
                 let request =
                     csv::Request::new(state, options, &self.location, &file.name, self.declared.clone())?;
@@ -134,10 +134,15 @@ impl Inspector {
             Format::Arrow | Format::Libsvm => {
                 Inspection::of(self.stock_schema(state, store, file, &options).await.map_err(unreadable)?)
             }
-        });
-        if matches!(self.format, Format::Csv | Format::Json | Format::Libsvm) {
-            lock(&self.known).insert(file.name.clone(), (file.meta.clone(), Arc::clone(&inspection)));
+        };
+        let mut known = lock(&self.known);
+        // The many files of a table keep one copy of their columns.
+        if let Some((_, other)) = known.values().next().filter(|(_, other)| other.schema == inspection.schema)
+        {
+            inspection.schema = Arc::clone(&other.schema);
         }
+        let inspection = Arc::new(inspection);
+        known.insert(file.name.clone(), (file.meta.clone(), Arc::clone(&inspection)));
         Ok(inspection)
     }
 

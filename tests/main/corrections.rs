@@ -321,6 +321,8 @@ async fn a_groups_extremes_do_not_depend_on_the_order_of_its_rows() {
     let rows = "(VALUES (1, '1'), (1, 'NaN'), (2, 'NaN'), (2, '1'), (3, 'inf')) AS v (g, x)";
     let query = format!("SELECT min(x::DOUBLE), max(x::REAL) FROM {rows} GROUP BY g");
     sessions.corrects(&query, &["1.0|NaN", "1.0|NaN", "inf|inf"]).await;
+    let beside = format!("SELECT max(x::DOUBLE), count(DISTINCT g) FROM {rows} WHERE g > 1");
+    sessions.corrects(&beside, &["NaN|2"]).await;
     sessions.corrects("SELECT min(i::DOUBLE ORDER BY s) FROM t GROUP BY g", &["1.0", "4.0", "5.0"]).await;
 }
 
@@ -381,6 +383,14 @@ async fn a_filter_finds_its_column_among_namesakes() {
     }
     let joined = "'$dir/a.parquet' AS a JOIN '$dir/b.parquet' AS b ON a.id = b.id JOIN '$dir/c.parquet' AS c";
     sessions.corrects(&format!("SELECT sum(a.x) FROM {joined} ON c.x = b.x"), &["936"]).await;
+    sessions.set_up("COPY (SELECT -value AS id, value AS x FROM range(3000)) TO '$dir/d.parquet' OPTIONS ('max_row_group_size' '10')").await;
+    let mirrored = "SELECT id, x FROM '$dir/b.parquet' INTERSECT SELECT x, id FROM '$dir/d.parquet'";
+    sessions
+        .corrects(
+            &format!("SELECT count(*) FROM '$dir/c.parquet' AS c JOIN ({mirrored}) AS m ON c.x = m.x"),
+            &["9"],
+        )
+        .await;
 }
 
 #[tokio::test]
