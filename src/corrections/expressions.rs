@@ -9,11 +9,11 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, Cast, Distinct, DistinctOn, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, TryCast,
-    cast, lit,
+    WindowFunctionDefinition, cast, lit,
 };
 
 use super::shield::{disguise, shield};
-use super::{extremes, moving};
+use super::{arithmetic, extremes, moving, sums};
 
 /// Corrects the expressions of one node, and leaves the names and types of its columns as they were.
 pub(super) fn correct(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -56,17 +56,19 @@ fn correct_part(expr: Expr, schema: &DFSchema, has_groups: bool) -> Transformed<
     use Operator::*;
     let type_of = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
     Transformed::yes(match expr {
-        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Plus | Minus | Multiply), right })
-            if is_narrow_integer(&type_of(&right)) && type_of(&right) == type_of(&left) =>
+        Expr::BinaryExpr(BinaryExpr { left, op, right })
+            if arithmetic::OPERATORS.contains(&op)
+                && type_of(&right).is_integer()
+                && type_of(&right) == type_of(&left) =>
         {
-            // The arithmetic would wrap around, and the cast fails instead.
-            let data_type = type_of(&right);
-            let wide = |operand: Box<Expr>| Box::new(widened(*operand, op, schema));
-            cast(Expr::BinaryExpr(BinaryExpr::new(wide(left), op, wide(right))), data_type)
+            arithmetic::checked(*left, op, *right)
         }
-        Expr::Negative(operand) if is_narrow_integer(&type_of(&operand)) => {
-            let data_type = type_of(&operand);
-            cast(-cast(*operand, DataType::Int64), data_type)
+        Expr::Negative(operand)
+            if let data_type = type_of(&operand)
+                && data_type.is_signed_integer()
+                && let Ok(zero) = ScalarValue::new_zero(&data_type) =>
+        {
+            arithmetic::checked(lit(zero), Minus, *operand)
         }
         // Two lists on one value are merged as sets, which loses the NULL that a NULL value gives.
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (And | Or), right })
@@ -91,9 +93,10 @@ fn correct_part(expr: Expr, schema: &DFSchema, has_groups: bool) -> Transformed<
         Expr::AggregateFunction(mut call) => {
             let takes_floats = || call.params.args.iter().all(|argument| type_of(argument).is_floating());
             let extreme = extremes::in_place_of(&call.func).filter(|_| has_groups && takes_floats());
-            let changed = drop_repeats(&mut call.params.order_by, 0) || extreme.is_some();
-            if let Some(extreme) = extreme {
-                call.func = extreme;
+            let own = extreme.or_else(|| sums::in_place_of(&call.func, &type_of(call.params.args.first()?)));
+            let changed = drop_repeats(&mut call.params.order_by, 0) || own.is_some();
+            if let Some(own) = own {
+                call.func = own;
                 call.params.order_by.clear();
             }
             return Transformed::new_transformed(Expr::AggregateFunction(call), changed);
@@ -129,23 +132,6 @@ fn drop_repeats(order: &mut Vec<SortExpr>, first: usize) -> bool {
         }
     }
     order.len() < count
-}
-
-fn is_narrow_integer(data_type: &DataType) -> bool {
-    data_type.is_integer() && data_type.primitive_width() < Some(8)
-}
-
-/// A sum within a sum loses the cast that ends it, so that a long one is cast once. Products could pass 64 bits.
-fn widened(operand: Expr, op: Operator, schema: &DFSchema) -> Expr {
-    let adds = |op| matches!(op, Operator::Plus | Operator::Minus);
-    let is_wide_sum = |expr: &Expr| {
-        matches!(expr, Expr::BinaryExpr(sum) if adds(sum.op))
-            && expr.get_type(schema).is_ok_and(|found| found == DataType::Int64)
-    };
-    match operand {
-        Expr::Cast(Cast { expr, .. }) if adds(op) && is_wide_sum(&expr) => *expr,
-        other => cast(other, DataType::Int64),
-    }
 }
 
 fn drops_decimals(from: &DataType, to: &DataType) -> bool {
@@ -185,9 +171,15 @@ fn merge_zeros<'a>(values: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSc
 fn correct_window(mut call: Box<WindowFunction>, schema: &DFSchema) -> Transformed<Expr> {
     let is_double = |argument: &Expr| argument.get_type(schema).is_ok_and(|found| found == DataType::Float64);
     let moving = moving::in_place_of(&call).filter(|_| call.params.args.iter().all(is_double));
+    let own = moving.or_else(|| match &call.fun {
+        WindowFunctionDefinition::AggregateUDF(stock) => {
+            sums::in_place_of(stock, &call.params.args.first()?.get_type(schema).ok()?)
+        }
+        WindowFunctionDefinition::WindowUDF(_) => None,
+    });
     let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
-    let changed = merge_zeros(call.params.partition_by.iter_mut().chain(order), schema) || moving.is_some();
-    call.fun = moving.map_or(call.fun, Into::into);
+    let changed = merge_zeros(call.params.partition_by.iter_mut().chain(order), schema) || own.is_some();
+    call.fun = own.map_or(call.fun, Into::into);
     Transformed::new_transformed(Expr::WindowFunction(call), changed)
 }
 

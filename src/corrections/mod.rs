@@ -2,6 +2,7 @@
 //!
 //! The manual lists them all. Each can go once its test passes without it.
 
+mod arithmetic;
 mod changes;
 mod expressions;
 mod extremes;
@@ -17,6 +18,7 @@ mod relations;
 mod shield;
 mod statements;
 mod subqueries;
+mod sums;
 mod syntax;
 mod times;
 
@@ -55,14 +57,13 @@ pub(crate) fn install(state: SessionState) -> SessionState {
     options.sql_parser.enable_subquery_sort_elimination = false;
 
     // Workers find these by name.
-    state
-        .scalar_functions()
-        .get_or_insert_default()
-        .extend(shield::FUNCTIONS.iter().chain([&*times::IN_DAYS]).cloned());
+    state.scalar_functions().get_or_insert_default().extend(
+        shield::FUNCTIONS.iter().chain([&*times::IN_DAYS]).cloned().chain([arithmetic::function().into()]),
+    );
     state
         .aggregate_functions()
         .get_or_insert_default()
-        .extend(extremes::functions().chain(moving::functions()));
+        .extend(extremes::functions().chain(moving::functions()).chain([sums::function()]));
 
     state.relation_planners().get_or_insert_default().push(Arc::new(relations::TableClauses));
     state.analyzer().get_or_insert_default().rules.push(Arc::new(CorrectPlan));

@@ -302,12 +302,24 @@ async fn both_zeros_are_one_value() {
 }
 
 #[tokio::test]
-async fn small_integers_do_not_wrap_around() {
+async fn integers_do_not_wrap_around() {
     let sessions = Sessions::new().await;
-    sessions.refuses("SELECT a + a FROM (SELECT (i + 100)::TINYINT AS a FROM t)", "202").await;
-    sessions.refuses("SELECT i * 2000000000::INT FROM t", "4000000000").await;
-    sessions.refuses("SELECT a * a * a FROM (VALUES (4194304::INT)) AS v (a)", "17592186044416").await;
+    sessions.refuses("SELECT a + a FROM (SELECT (i + 100)::TINYINT AS a FROM t)", "101 + 101").await;
+    sessions.refuses("SELECT i * 2000000000::INT FROM t", "2 * 2000000000").await;
+    sessions.refuses("SELECT a * a * a FROM (VALUES (4194304::INT)) AS v (a)", "4194304 * 4194304").await;
     sessions.refuses("SELECT -a FROM (VALUES ((-128)::TINYINT), (1::TINYINT)) AS v (a)", "128").await;
+    sessions.refuses("SELECT i * 4000000000000000000 FROM t", "4 * 4000000000000000000").await;
+    let rows =
+        "(VALUES (1, 9000000000000000000), (1, 8000000000000000000), (2, -9000000000000000000)) AS v (g, x)";
+    for sum in [
+        "sum(x) FROM # WHERE g = 1",
+        "sum(DISTINCT x) FROM # WHERE g = 1",
+        "sum(x) FROM # GROUP BY g",
+        "sum(x) OVER (ORDER BY g ROWS 1 PRECEDING) FROM #",
+    ] {
+        sessions.refuses(&format!("SELECT {}", sum.replace('#', rows)), "17000000000000000000").await;
+    }
+    assert_eq!(sessions.bowyer.rows(&format!("SELECT sum(x) FROM {rows}")).await, ["8000000000000000000"]);
     assert_eq!(sessions.bowyer.rows("SELECT (i::BIGINT > g)::INT * g FROM t WHERE i = 5").await, ["3"]);
     assert_eq!(
         sessions.bowyer.rows("SELECT i * g - g, arrow_typeof(i * g) FROM t WHERE i = 5").await,

@@ -37,11 +37,12 @@ async fn a_model_file_past_the_limit_is_not_read() {
 }
 
 /// Each is one deep tree, though its text has no parentheses.
-fn chains(links: usize) -> [String; 4] {
+fn chains(links: usize) -> [String; 5] {
     let repeat = |operand: &str, operator: &str| vec![operand; links + 1].join(operator);
     let tables = Vec::from_iter((1..=links / 2).map(|n| format!("t{n} AS (SELECT * FROM t{})", n - 1)));
     [
         format!("SELECT {} FROM range(1, 2)", repeat("'a'", " || ")),
+        format!("SELECT {} AS n FROM range(1, 2)", repeat("value", " + ")),
         format!("SELECT 1 FROM range(1, 2) WHERE {}", repeat("value < random() + 1", " OR ")),
         vec!["SELECT 1"; links / 2].join(" UNION ALL "),
         format!("WITH t0 AS (SELECT 1), {} SELECT * FROM t{}", tables.join(", "), links / 2),
