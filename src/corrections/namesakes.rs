@@ -1,6 +1,6 @@
 //! Keeps filters from passing a node with two columns of one name, such as a join.
 //!
-//! DataFusion follows a filter's columns down by name, so `ORDER BY b.x LIMIT 1` would skip row groups by `a.x`.
+//! DataFusion follows a filter's columns down by name, so a further join on `b.x` would skip row groups by `a.x`.
 //! While filters are moved, a limit that no partition reaches stands over such a node, and lets none pass.
 
 use std::collections::HashSet;

@@ -214,11 +214,16 @@ async fn scans_survive_serialization() {
     let scratch = Scratch::new();
     scratch.write("k=1/a.csv", "Title\nx;y\n1,5;NA\n2,5; 3\n");
     scratch.write("k=2/b.csv", "y,x\n4,10\n");
-    let frame = scratch.ctx.sql(&scratch.expand("SELECT sum(x * k) + sum(y) FROM '$dir'")).await.unwrap();
-    let bytes = physical_plan_to_bytes(frame.clone().create_physical_plan().await.unwrap()).unwrap();
-    let elsewhere = SessionContext::new().task_ctx();
-    let plan = physical_plan_from_bytes(&bytes, &elsewhere).unwrap();
-    let batches = datafusion::physical_plan::collect(plan, elsewhere).await.unwrap();
-    let total = datafusion::common::ScalarValue::try_from_array(batches[0].column(0), 0).unwrap();
-    assert_eq!(total, 31.0.into());
+    // A scan needs nothing of Bowyer's, but checked integer arithmetic does.
+    for (total, elsewhere) in [
+        ("sum(x * k) + sum(y::DOUBLE)", SessionContext::new().task_ctx()),
+        ("sum(x * k) + sum(y * 2 - y)", Scratch::new().ctx.task_ctx()),
+    ] {
+        let frame = scratch.ctx.sql(&scratch.expand(&format!("SELECT {total} FROM '$dir'"))).await.unwrap();
+        let bytes = physical_plan_to_bytes(frame.create_physical_plan().await.unwrap()).unwrap();
+        let plan = physical_plan_from_bytes(&bytes, &elsewhere).unwrap();
+        let batches = datafusion::physical_plan::collect(plan, elsewhere).await.unwrap();
+        let total = datafusion::common::ScalarValue::try_from_array(batches[0].column(0), 0).unwrap();
+        assert_eq!(total, 31.0.into());
+    }
 }
