@@ -121,19 +121,17 @@ pub(super) fn check_nesting(parser: &Parser) -> Result<()> {
             Token::Comma if level.lists_tables => level.add_table(),
             Token::Comma => level.end_expression(),
             Token::VerticalBarRightAngleBracket => level.add_table(),
-            Token::Word(word) => {
-                match word.keyword {
-                    Keyword::CASE => {
-                        outer.push(std::mem::replace(&mut level, Level { is_case: true, ..Level::default() }))
-                    }
-                    Keyword::END if level.is_case => level.close(&mut outer),
-                    keyword => level.add_keyword(keyword, previous),
+            Token::Word(word) => match word.keyword {
+                Keyword::CASE => {
+                    outer.push(std::mem::replace(&mut level, Level { is_case: true, ..Level::default() }))
                 }
-                previous = word.keyword;
-            }
+                Keyword::END if level.is_case => level.close(&mut outer),
+                keyword => level.add_keyword(keyword, previous),
+            },
             Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) | Token::Period => {}
             _ => level.operators.links += 1,
         }
+        previous = if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
         start.get_or_insert(token.span.start.line);
     }
     Ok(())

@@ -61,7 +61,8 @@ fn the_command_runs_a_statement_up_to_the_limit_on_nesting() {
 #[tokio::test]
 async fn a_statement_past_the_limit_on_nesting_is_refused() {
     let scratch = Scratch::new();
-    for statement in chains(510).into_iter().chain(chains(30_000)) {
+    let product = format!("SELECT DISTINCT * FROM {}", vec!["t"; 260].join(", "));
+    for statement in chains(510).into_iter().chain(chains(30_000)).chain([product]) {
         let message = scratch.try_rows(&statement).await.unwrap_err().to_string();
         assert!(message.contains("the limit is 500"), "{message}");
     }
