@@ -3,7 +3,6 @@
 //! DataFusion follows a filter's columns down by name, so a further join on `b.x` would skip row groups by `a.x`.
 //! While filters are moved, a limit that no partition reaches stands over such a node, and lets none pass.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -16,6 +15,7 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::limit::LocalLimitExec;
 
 use super::Plan;
+use crate::tables::repeated_name;
 
 const ALL_ROWS: usize = usize::MAX;
 
@@ -55,14 +55,13 @@ fn fence(plan: Plan) -> Result<Plan> {
 }
 
 fn has_namesakes(node: &Plan) -> bool {
-    let (schema, mut names) = (node.schema(), HashSet::new());
     // A semi join passes a filter on its key to the other side too.
     let is_mistaken = |key: &PhysicalExprRef, partner: &PhysicalExprRef, other_side: &Plan| {
         let name =
             |key: &PhysicalExprRef| key.downcast_ref::<Column>().map(|column| column.name().to_owned());
         name(key).is_some_and(|own| other_side.schema().index_of(&own).is_ok() && name(partner) != Some(own))
     };
-    !schema.fields().iter().all(|field| names.insert(field.name()))
+    repeated_name(&node.schema()).is_some()
         || node.downcast_ref::<HashJoinExec>().is_some_and(|join| {
             let mut keys = join.on().iter();
             keys.any(|(left, right)| {

@@ -1,6 +1,5 @@
 //! Writes only what will read back as it was.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -24,6 +23,7 @@ use futures::StreamExt;
 
 use super::csv::PADDING;
 use super::partitions::NULL_STAND_IN;
+use super::schema::repeated_name;
 
 /// What a statement says about the files that it writes.
 #[derive(Debug, Clone, Default)]
@@ -69,10 +69,8 @@ struct Rules {
 impl Rules {
     fn check_columns(&self, schema: &Schema) -> Result<()> {
         // Repeated names in a CSV file are numbered when it is read.
-        let mut names = HashSet::new();
-        if let Some(field) = schema.fields().iter().find(|field| !self.is_csv && !names.insert(field.name()))
-        {
-            return plan_err!("Cannot write two columns named \"{}\": rename one with AS", field.name());
+        if let Some(name) = repeated_name(schema).filter(|_| !self.is_csv) {
+            return plan_err!("Cannot write two columns named \"{name}\": rename one with AS");
         }
         let mut fields = schema.flattened_fields().into_iter().filter(|_| self.is_csv || self.is_json);
         match fields.find(|field| is_binary(field.data_type())) {

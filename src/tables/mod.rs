@@ -29,11 +29,12 @@ mod uploads;
 mod version;
 mod whole_file;
 
-#[cfg(feature = "cluster")]
 pub(crate) use checked_scan::{check as check_scan, is_checked};
 pub(crate) use checked_scan::{file_scan, reader, with_reader};
 pub(crate) use execute::{execute, plan};
 pub(crate) use lakes::check_stock_tables;
 pub(crate) use location::{locate, locate_new_file};
+#[cfg(feature = "cluster")]
+pub(crate) use schema::repeated_name;
 pub(crate) use session::enable;
 pub(crate) use version::changed;

@@ -62,13 +62,15 @@ pub(super) fn merge(files: &[File], inspections: &[Arc<Inspection>]) -> Result<S
 
 /// The readers find a column by its name, and would give the first one's values for both.
 fn check_names(file: &File, schema: &Schema) -> Result<()> {
-    let mut names = HashSet::new();
-    match schema.fields().iter().find(|field| !names.insert(field.name())) {
-        Some(field) => {
-            plan_err!("Cannot read '{}': it has two columns named \"{}\"", file.name, field.name())
-        }
+    match repeated_name(schema) {
+        Some(name) => plan_err!("Cannot read '{}': it has two columns named \"{name}\"", file.name),
         None => Ok(()),
     }
+}
+
+pub(crate) fn repeated_name(schema: &Schema) -> Option<&String> {
+    let mut names = HashSet::new();
+    schema.fields().iter().map(|field| field.name()).find(|name| !names.insert(*name))
 }
 
 fn check_integers(table: &Schema, file: &File, inspection: &Inspection) -> Result<()> {
